@@ -1,0 +1,3 @@
+from insightseg.cli.main import main
+
+main()

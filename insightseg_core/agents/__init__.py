@@ -1,0 +1,1 @@
+"""The Workers, the Supervisor and the Meta-Analyzers."""

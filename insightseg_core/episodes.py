@@ -1,0 +1,59 @@
+"""An episode: what was served, what was submitted and the corrections between them. Memory derives from these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from insightseg_core.corrections import Correction
+from insightseg_core.guidelines import Policy
+from insightseg_core.images import Picture
+from insightseg_core.regions import Prediction, Region
+
+
+class Source(StrEnum):
+    PERSON = "person"
+    SUPERVISOR = "supervisor"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which annotation an episode is, and who made it."""
+
+    key: str
+    """Unique in a memory. A later episode with the same key replaces the earlier one."""
+    time: float
+    """When this revision was made, in seconds since 1970. It orders episodes, whenever they arrive."""
+    teacher: str = ""
+    source: Source = Source.PERSON
+    task: str = ""
+    """The task's id or the file's name, for people to read."""
+    ground_truth: bool = False
+    """Outranks other episodes on the same image."""
+
+
+@dataclass(frozen=True)
+class Review:
+    """A finished annotation, as given to `Engine.learn`. Masks have the picture's full size."""
+
+    origin: Origin
+    picture: Picture
+    policy: Policy
+    submitted: tuple[Region, ...]
+    served: Prediction | None = None
+    """What the annotator started from. None stands for the prediction of an empty memory."""
+    ignored: tuple[Region, ...] = ()
+    """Areas that teach nothing about their label, such as COCO's crowds."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A review as it is stored. Masks are at the picture's working resolution, and labels spelt as in the policy."""
+
+    origin: Origin
+    picture: Picture
+    policy: Policy
+    served: Prediction
+    submitted: tuple[Region, ...]
+    ignored: tuple[Region, ...]
+    corrections: tuple[Correction, ...]

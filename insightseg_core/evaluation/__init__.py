@@ -1,0 +1,1 @@
+"""Replaying a labelled set to measure what memory adds."""

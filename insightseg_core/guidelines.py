@@ -1,0 +1,114 @@
+"""A project's labels and written rules."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import lxml.html
+from charset_normalizer import from_bytes
+from markdown_it import MarkdownIt
+
+from insightseg_core.errors import InputError, LimitError
+from insightseg_core.limits import MAX_GUIDELINE_BYTES, MAX_LABELS
+
+_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
+_BLOCKS = (*_HEADINGS, "p", "li", "div", "br", "tr", "dt", "dd", "pre", "blockquote")
+_HEADING_MARK = "\N{SECTION SIGN}\N{SECTION SIGN}"
+
+
+def label_key(label: str) -> str:
+    """What two spellings of one label have in common: letter case and outer spaces do not count."""
+    return unicodedata.normalize("NFC", label).strip().casefold()
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    label: str | None = None
+    """The label whose heading or hint the rule stands under; None if it applies to all."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What to label, and by which rules."""
+
+    labels: tuple[str, ...]
+    rules: tuple[Rule, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.labels or not all(label.strip() for label in self.labels):
+            raise InputError("give at least one label, and no empty ones")
+        if len(self.labels) > MAX_LABELS:
+            raise LimitError(f"there are {len(self.labels)} labels; the limit is {MAX_LABELS}")
+        if len({label_key(label) for label in self.labels}) < len(self.labels):
+            raise InputError(f"a label is given twice (letter case does not count): {', '.join(self.labels)}")
+
+    @classmethod
+    def of(cls, labels: Iterable[str], guidelines: str = "", hints: Mapping[str, str] | None = None) -> Policy:
+        """Build from guidelines in Markdown, plain text or HTML, and a hint for each label."""
+        bare = cls(tuple(labels))
+        hinted = (Rule(hint.strip(), label) for label, hint in (hints or {}).items() if hint.strip())
+        return cls(bare.labels, tuple(dict.fromkeys((*_parse_rules(guidelines, bare), *hinted))))
+
+    def find(self, label: str) -> str | None:
+        """This policy's spelling of a label, or None if it has no such label."""
+        key = label_key(label)
+        return next((own for own in self.labels if label_key(own) == key), None)
+
+    def rules_for(self, label: str) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if rule.label in (None, label))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"labels": list(self.labels), "rules": [asdict(rule) for rule in self.rules]}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Policy:
+        return cls(tuple(data["labels"]), tuple(Rule(**rule) for rule in data["rules"]))
+
+
+def read_guidelines(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_GUIDELINE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if len(data) > MAX_GUIDELINE_BYTES:
+        raise LimitError(f"{path}: guidelines are limited to {MAX_GUIDELINE_BYTES >> 20} MiB")
+    text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if text is None or "\0" in str(text):
+        raise InputError(f"{path} is not text; save the guidelines as Markdown, plain text or HTML")
+    return str(text)
+
+
+def _parse_rules(guidelines: str, policy: Policy) -> list[Rule]:
+    """One rule for each paragraph, list item or line that ends a sentence, under the label that its heading names."""
+    if len(guidelines) > MAX_GUIDELINE_BYTES:
+        raise LimitError(f"guidelines are limited to {MAX_GUIDELINE_BYTES >> 20} MiB")
+    rules: list[Rule] = []
+    label = None
+    for line in _lines(guidelines):
+        title = line.removeprefix(_HEADING_MARK).strip(" :")
+        named = policy.find(title) or policy.find(title.removesuffix("s"))
+        if named or line.startswith(_HEADING_MARK):
+            label = named
+        else:
+            rules.append(Rule(line, label))
+    return rules
+
+
+def _lines(guidelines: str) -> list[str]:
+    markup = guidelines if guidelines.lstrip().startswith("<") else MarkdownIt().enable("table").render(guidelines)
+    page = lxml.html.document_fromstring(f"{markup}<p></p>".encode(), lxml.html.HTMLParser(encoding="utf-8"))
+    for hidden in list(page.iter("head", "script", "style")):
+        hidden.drop_tree()
+    for element in page.iter(*_BLOCKS):
+        mark = _HEADING_MARK if element.tag in _HEADINGS else ""
+        element.text = f"\N{PARAGRAPH SEPARATOR}{mark}{element.text or ''}"
+        element.tail = f"\N{PARAGRAPH SEPARATOR}{element.tail or ''}"
+    parts = re.split(r"\u2029|(?<=[.!?:])[ \t\r]*\n|\n(?=\s*•)", page.text_content())
+    return [line for part in parts if (line := " ".join(part.split()).lstrip("• "))]

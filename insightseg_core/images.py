@@ -1,0 +1,129 @@
+"""Reading images as a viewer shows them."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from insightseg_core.errors import InputError, LimitError
+from insightseg_core.limits import MAX_IMAGE_BYTES, MAX_PIXELS, check_pixels
+from insightseg_core.masks import Box, Shape, Window
+
+WORKING_SIDE = 1344
+"""The longest side that models and memory see. Larger images are reduced, and their masks enlarged at the end."""
+
+SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    name: str
+    """The file or task, for messages."""
+    digest: str
+    """SHA-256 of the file's bytes."""
+    shape: Shape
+    """The full, upright size. Masks enter and leave the engine at this size."""
+    pixels: NDArray[np.uint8]
+    """Height x width x RGB, upright, at working resolution."""
+
+    @property
+    def working_shape(self) -> Shape:
+        return self.pixels.shape[0], self.pixels.shape[1]
+
+    def surround(self, xyxy: Box, context: float, least: float = 0) -> Window:
+        """A window of `context` times the box's longer side, square as far as the working image allows."""
+        side = max((xyxy[2] - xyxy[0]) * context, (xyxy[3] - xyxy[1]) * context, least, 1)
+        rows, columns = self.working_shape
+        width, height = min(round(side), columns), min(round(side), rows)
+        left = min(max(round((xyxy[0] + xyxy[2] - width) / 2), 0), columns - width)
+        top = min(max(round((xyxy[1] + xyxy[3] - height) / 2), 0), rows - height)
+        return left, top, left + width, top + height
+
+    def crop(self, xyxy: Window) -> NDArray[np.uint8]:
+        return self.pixels[xyxy[1] : xyxy[3], xyxy[0] : xyxy[2]]
+
+
+def find_images(path: Path) -> list[Path]:
+    """One file, or the images in a folder and below it, in name order. Hidden files are left out."""
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"{path}: no such file or folder")
+    found = sorted(
+        file
+        for file in path.rglob("*")
+        if file.suffix.lower() in SUFFIXES
+        and not file.is_dir()
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    )
+    if not found:
+        raise InputError(f"{path}: no images found (looked for {', '.join(sorted(SUFFIXES))})")
+    return found
+
+
+def read_picture(path: Path | str) -> Picture:
+    try:
+        _check_bytes(Path(path).stat().st_size, str(path))
+        return decode_picture(Path(path).read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def decode_picture(data: bytes, name: str) -> Picture:
+    """Decode the first frame, upright by EXIF, with transparency shown over white."""
+    _check_bytes(len(data), name)
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        width, height = image.size
+        check_pixels(height, width, name)
+        scale = min(1.0, WORKING_SIDE / max(width, height))
+        working = max(1, round(width * scale)), max(1, round(height * scale))
+        # Pillow reports a TIFF's size as already turned.
+        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        image.draft(None, working)  # a large JPEG decodes several times faster at a fraction of its size
+        pixels = _to_rgb(ImageOps.exif_transpose(image))
+    except Image.DecompressionBombError as error:
+        raise LimitError(f"{name} has too many pixels; the limit is {MAX_PIXELS // 10**6} megapixels") from error
+    except Image.UnidentifiedImageError as error:
+        raise InputError(f"{name} is not an image in a supported format ({', '.join(_FORMATS)})") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise InputError(f"{name} is a damaged image: {error}") from error
+    if turned:
+        width, height, working = height, width, (working[1], working[0])
+    return Picture(name, hashlib.sha256(data).hexdigest(), (height, width), resize(pixels, (working[1], working[0])))
+
+
+def resize(pixels: NDArray[np.uint8], shape: Shape) -> NDArray[np.uint8]:
+    method = cv2.INTER_AREA if shape[1] < pixels.shape[1] else cv2.INTER_CUBIC
+    return np.asarray(cv2.resize(pixels, (shape[1], shape[0]), interpolation=method), np.uint8)
+
+
+def encode_jpeg(pixels: NDArray[np.uint8], quality: int = 90) -> bytes:
+    out = io.BytesIO()
+    Image.fromarray(pixels).save(out, "JPEG", quality=quality, subsampling=0)
+    return out.getvalue()
+
+
+def _check_bytes(size: int, name: str) -> None:
+    if size > MAX_IMAGE_BYTES:
+        raise LimitError(f"{name} is {size >> 20} MiB; the limit is {MAX_IMAGE_BYTES >> 20} MiB")
+
+
+def _to_rgb(image: Image.Image) -> NDArray[np.uint8]:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        values = np.nan_to_num(np.asarray(image))
+        image = Image.fromarray((values.clip(0) * 255 / max(values.max(), 1)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))

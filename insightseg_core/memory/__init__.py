@@ -1,0 +1,1 @@
+"""Episodes, and the insights and evidence derived from them."""

@@ -1,0 +1,94 @@
+"""Labelled regions, and the prediction that holds them."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from insightseg_core.masks import Box, Mask, Shape
+
+
+@dataclass(frozen=True)
+class Region:
+    label: str
+    mask: Mask
+    score: float = 1.0
+    id: str = ""
+    """Links a submitted region to the served one that it came from. A hint only: pixels decide."""
+    note: str = ""
+    """Why the region was drawn, changed or (on a served region) removed."""
+    insights: tuple[str, ...] = ()
+    """Ids of the insights that shaped it."""
+    box_only: bool = False
+    """The mask is a filled rectangle that says where the object is and nothing about its outline."""
+
+    def resized(self, shape: Shape) -> Region:
+        return replace(self, mask=self.mask.resized(shape))
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "mask": self.mask.to_rle(), "insights": list(self.insights)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Region:
+        return cls(**{**data, "mask": Mask.from_rle(data["mask"]), "insights": tuple(data["insights"])})
+
+
+@dataclass(frozen=True)
+class Suppression:
+    """A candidate that would have been served, had memory not ruled it out."""
+
+    label: str
+    xyxy: Box
+    insights: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What VLM calls consumed. `cost` is an estimate in US dollars."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Regions and suppressions in the pixels of an image of `shape`."""
+
+    shape: Shape
+    regions: tuple[Region, ...] = ()
+    suppressed: tuple[Suppression, ...] = ()
+    score: float = 1.0
+    """From 0 to 1: the lower, the more edits a person is expected to make."""
+    usage: Usage = field(default_factory=Usage)
+
+    def resized(self, shape: Shape) -> Prediction:
+        sx, sy = shape[1] / self.shape[1], shape[0] / self.shape[0]
+        suppressed = (
+            replace(s, xyxy=(s.xyxy[0] * sx, s.xyxy[1] * sy, s.xyxy[2] * sx, s.xyxy[3] * sy)) for s in self.suppressed
+        )
+        regions = tuple(region.resized(shape) for region in self.regions)
+        return replace(self, shape=shape, regions=regions, suppressed=tuple(suppressed))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "shape": list(self.shape),
+            "regions": [region.to_json() for region in self.regions],
+            "suppressed": [asdict(suppression) for suppression in self.suppressed],
+            "score": self.score,
+            "usage": asdict(self.usage),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Prediction:
+        return cls(
+            tuple(data["shape"]),
+            tuple(Region.from_json(region) for region in data["regions"]),
+            tuple(Suppression(s["label"], tuple(s["xyxy"]), tuple(s["insights"])) for s in data["suppressed"]),
+            data["score"],
+            Usage(**data["usage"]),
+        )

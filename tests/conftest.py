@@ -1,0 +1,12 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch, tmp_path):
+    """Keep the developer's own settings and data out of every test."""
+    for name in list(os.environ):
+        if name.startswith(("INSIGHTSEG_", "LABEL_STUDIO_")) or name == "REDIS_URL":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("INSIGHTSEG_HOME", str(tmp_path / "home"))
