@@ -1,0 +1,1 @@
+"""Asking a vision-language model: providers, validation, retries and spending."""
