@@ -1,0 +1,74 @@
+"""What people have decided about a memory: a team lead's controls, and overrides of single insights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from insightseg_core.guidelines import label_key
+
+
+@dataclass(frozen=True)
+class Rename:
+    old: str
+    new: str
+    time: float
+
+
+@dataclass(frozen=True)
+class Controls:
+    paused: bool = False
+    require_approval: bool = False
+    excluded: tuple[str, ...] = ()
+    """Annotators whose episodes are kept but do not count."""
+    renames: tuple[Rename, ...] = ()
+
+    def excludes(self, teacher: str) -> bool:
+        return any(teacher.casefold() == name.casefold() for name in self.excluded)
+
+    def present_names(self, labels: Sequence[str], time: float) -> tuple[str, ...]:
+        """What the labels of a policy that was in use at `time` are called now.
+
+        A rename also covers later episodes, since a project's config may change some time after it. It does not
+        where the old name has a new meaning: beside the new name, or given to another label since.
+        """
+        names = tuple(labels)
+        for position, rename in enumerate(self.renames):
+            old, new = label_key(rename.old), label_key(rename.new)
+            keys = [label_key(name) for name in names]
+            reused = any(label_key(later.new) == old and later.time < time for later in self.renames[position + 1 :])
+            if not reused and (new == old or new not in keys):
+                names = tuple(rename.new if key == old else name for key, name in zip(keys, names, strict=True))
+        return names
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Controls:
+        renames = tuple(Rename(**rename) for rename in data["renames"])
+        return cls(data["paused"], data["require_approval"], tuple(data["excluded"]), renames)
+
+
+Action = Literal["edit", "merge", "split", "retire", "restore", "approve"]
+
+
+@dataclass(frozen=True)
+class Override:
+    """One decision about an insight. Overrides are replayed in order over the present groups of lessons."""
+
+    action: Action
+    wordings: tuple[str, ...]
+    """The id of every wording that the insight had, so that the decision follows its lessons into any regrouping."""
+    text: str = ""
+    """For `edit`; empty brings back the lessons' own sentence."""
+    time: float = 0.0
+    """Of the newest episode then. What overruled a restored insight up to this time is forgiven."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Override:
+        return cls(data["action"], tuple(data["wordings"]), data["text"], data["time"])

@@ -1,0 +1,92 @@
+"""The paper's deduplication and anchor admission, as folds over lessons from oldest to newest.
+
+Each fold remembers how far it got. New lessons nearly always come last, and then only they are looked at.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from insightseg_core.memory.model import Anchor
+from insightseg_core.memory.records import LessonRecord, Wording
+from insightseg_core.perception.models import thresholds_for
+
+MAX_ANCHORS = 5  # the paper's
+
+
+@dataclass(eq=False)
+class Group:
+    """Lessons that say the same thing, oldest first."""
+
+    lessons: list[LessonRecord] = field(default_factory=list)
+    wordings: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def first(self) -> LessonRecord:
+        return self.lessons[0]
+
+
+class Grouping:
+    """Groups the lessons of one label and kind. Each joins the group with the nearest first sentence, if near."""
+
+    def __init__(self, label: str, previous_label: str | None) -> None:
+        self.label, self.previous_label = label, previous_label
+        self.groups: list[Group] = []
+        self._seen: list[LessonRecord] = []
+        self._by_text: dict[str, Group] = {}
+
+    def update(self, lessons: list[LessonRecord]) -> None:
+        if lessons[: len(self._seen)] != self._seen:
+            self.groups, self._seen, self._by_text = [], [], {}
+        for lesson in lessons[len(self._seen) :]:
+            text = self.text_of(lesson)
+            group = self._by_text.get(text) or self.nearest(lesson.wording)
+            if group is None:
+                self.groups.append(group := Group())
+            self._by_text[text] = group
+            group.lessons.append(lesson)
+            group.wordings[lesson.wording.id] = None
+        self._seen = lessons
+
+    def nearest(self, wording: Wording) -> Group | None:
+        comparable = [group for group in self.groups if group.first.wording.encoder == wording.encoder]
+        if not comparable:
+            return None
+        cosines = np.array([group.first.wording.vector for group in comparable]) @ wording.vector
+        best = int(cosines.argmax())
+        return comparable[best] if cosines[best] > thresholds_for(wording.encoder).same_text else None
+
+    def text_of(self, lesson: LessonRecord) -> str:
+        """The lesson's sentence, with its labels under their present names."""
+        names = (lesson.wording.label, self.label), (lesson.wording.previous_label, self.previous_label)
+        renamed = {old: new for old, new in names if old and new and old != new}
+        if not renamed:
+            return lesson.directive.text
+        either = "|".join(map(re.escape, sorted(renamed, key=len, reverse=True)))
+        return re.sub(rf"(?<!\w)(?:{either})(?!\w)", lambda found: renamed[found[0]], lesson.directive.text)
+
+
+class Admission:
+    """Chooses an insight's anchors, from images that differ. When they are full, a new one replaces its nearest."""
+
+    def __init__(self) -> None:
+        self._seen: Sequence[LessonRecord] = []
+        self._anchors: list[Anchor] = []
+
+    def anchors(self, lessons: list[LessonRecord]) -> tuple[Anchor, ...]:
+        """`lessons` must all be of one encoder."""
+        if lessons[: len(self._seen)] != self._seen:
+            self._seen, self._anchors = [], []
+        for lesson in lessons[len(self._seen) :]:
+            cosines = [float(anchor.image_vector @ lesson.image_vector) for anchor in self._anchors]
+            if max(cosines, default=-1) > thresholds_for(lesson.wording.encoder).same_image:
+                continue
+            if len(cosines) == MAX_ANCHORS:
+                del self._anchors[cosines.index(max(cosines))]
+            self._anchors.append(Anchor(lesson.id, lesson.patch_vector, lesson.image_vector))
+        self._seen = lessons
+        return tuple(self._anchors)

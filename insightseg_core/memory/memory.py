@@ -1,0 +1,163 @@
+"""A named memory: episodes go in, and snapshots of insights and evidence come out."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+
+from sqlalchemy import ColumnElement, Connection, exists, select
+
+from insightseg_core.episodes import Episode, Origin
+from insightseg_core.errors import InputError
+from insightseg_core.memory import records, schema
+from insightseg_core.memory.controls import Controls
+from insightseg_core.memory.database import Database
+from insightseg_core.memory.evidence_cache import EvidenceCache
+from insightseg_core.memory.ledger import Ledger
+from insightseg_core.memory.model import Learned, Snapshot
+from insightseg_core.memory.snapshots import Account, Builder
+from insightseg_core.memory.writer import writing
+
+_episodes = schema.episodes.c
+
+
+def list_memories(database: Database) -> list[str]:
+    with database.read() as connection:
+        return sorted(connection.scalars(select(schema.memories.c.name)))
+
+
+def check_name(name: str) -> str:
+    """A name is part of its page's address."""
+    if not (0 < len(name) <= 100 and name.isprintable() and name == name.strip(" .") and not set(name) & set("/\\")):
+        raise InputError(
+            f"{name[:100]!r} cannot name a memory: use 1 to 100 printable characters, "
+            "with no slash, and no space or dot at either end"
+        )
+    return name
+
+
+class Memory:
+    """Cheap to make, and safe to share among threads. Keep one for each name, since it caches."""
+
+    def __init__(self, database: Database, name: str = "default") -> None:
+        self.database, self.name = database, check_name(name)
+        self._lock = threading.Lock()
+        self._ledger = Ledger(name)
+        self._builder = Builder(EvidenceCache(database, name))
+        self._built: tuple[int, Account] | None = None
+
+    def accepts(self, origin: Origin) -> bool:
+        """False if the annotation was deleted, or a revision at least as new is stored."""
+        with self.database.read() as connection:
+            return self._accepts(connection, origin)
+
+    def save(self, episode: Episode, learned: Learned) -> bool:
+        """Store an episode in place of any with its key. False if it is not accepted, or its image was purged."""
+        key, image = episode.origin.key, episode.picture.digest
+        body, pixels = records.write_body(episode), records.write_image(episode.picture)
+        content, summary = records.content_digest(image, body), records.summarise(episode)
+        with writing(self.database, self.name) as writer:
+            if not self._accepts(writer.connection, episode.origin):
+                return False
+            stored = writer.stored(key)
+            if writer.rows(schema.purged, schema.purged.c.digest == image):
+                if not stored:
+                    writer.add(schema.tombstones, key=key)  # so that catching up does not fetch the image again
+                return False
+            columns = records.origin_columns(episode.origin)
+            if not stored or stored["content"] != content:
+                columns |= {"image": image, "content": content, "summary": summary, "held": writer.controls.paused}
+                writer.remove(schema.bodies, schema.bodies.c.key == key)
+                writer.add(schema.bodies, key=key, body=body)
+                writer.add(schema.images, digest=image, data=pixels)
+            same = stored and (stored["content"], stored["encoder"]) == (content, learned.encoder)
+            if not (stored and same and stored["analysed"] >= learned.analysed):
+                columns |= {"encoder": learned.encoder, "analysed": learned.analysed}
+                writer.replace_learned(key, stored, content, learned)
+            if stored:
+                writer.change_episodes(_episodes.key == key, **columns)
+                writer.release_image(stored["image"])
+            else:
+                writer.add(schema.episodes, revision=writer.revision, **columns)
+            return True
+
+    def relearn(self, origin: Origin, learned: Learned) -> None:
+        """Replace what was derived from an episode, if that revision of it is still the stored one."""
+        with writing(self.database, self.name) as writer:
+            if (stored := writer.stored(origin.key)) and stored["time"] == origin.time:
+                writer.replace_learned(origin.key, stored, stored["content"], learned)
+                writer.change_episodes(_episodes.key == origin.key, encoder=learned.encoder, analysed=learned.analysed)
+
+    def retract(self, key: str, *, tombstone: bool = True) -> None:
+        """Forget an episode and all it taught. A tombstone refuses the key from now on, even if it has yet to come."""
+        with writing(self.database, self.name) as writer:
+            if stored := writer.stored(key):
+                writer.remove_episode(stored)
+            if tombstone:
+                writer.add(schema.tombstones, key=key)
+
+    def snapshot(self) -> Snapshot:
+        return self.account().snapshot
+
+    def account(self) -> Account:
+        with self._lock:
+            with self.database.read() as connection:
+                self._ledger.refresh(connection)
+            if self._built is None or self._built[0] != self._ledger.revision:
+                self._built = self._ledger.revision, self._builder.build(self._ledger)
+            return self._built[1]
+
+    def episode(self, key: str) -> Episode | None:
+        """The episode with its labels as they were stored."""
+        bodies, images = schema.bodies.c, schema.images.c
+        query = (
+            select(schema.episodes, bodies.body, images.data)
+            .join(schema.bodies, (bodies.memory == _episodes.memory) & (bodies.key == _episodes.key))
+            .join(schema.images, (images.memory == _episodes.memory) & (images.digest == _episodes.image))
+            .where(_episodes.memory == self.name, _episodes.key == key)
+        )
+        with self.database.read() as connection:
+            row = connection.execute(query).mappings().first()
+        return records.read_episode(row, row["body"], row["data"]) if row else None
+
+    def origins(self) -> Mapping[str, Origin]:
+        """Of every stored episode, by key."""
+        query = select(_episodes.key, _episodes.time, _episodes.origin).where(_episodes.memory == self.name)
+        with self.database.read() as connection:
+            return {row["key"]: records.read_origin(row) for row in connection.execute(query).mappings()}
+
+    def outdated(self, encoder: str) -> list[str]:
+        """The keys of episodes whose vectors are another encoder's, oldest first."""
+        return self._keys((_episodes.encoder < encoder) | (_episodes.encoder > encoder))  # unlike !=, uses the index
+
+    def unanalysed(self) -> list[str]:
+        return self._keys(~_episodes.analysed)
+
+    def crop(self, lesson_id: str) -> bytes:
+        """A lesson's JPEG, or no bytes if the lesson has been retracted."""
+        lessons = schema.lessons.c
+        query = select(lessons.crop).where(lessons.memory == self.name, lessons.id == lesson_id)
+        with self.database.read() as connection:
+            return connection.scalar(query) or b""
+
+    def controls(self) -> Controls:
+        with self.database.read() as connection:
+            stored = connection.scalar(select(schema.memories.c.controls).where(schema.memories.c.name == self.name))
+        return Controls.from_json(stored) if stored else Controls()
+
+    def is_purged(self, image_digest: str) -> bool:
+        found = exists().where(schema.purged.c.memory == self.name, schema.purged.c.digest == image_digest)
+        with self.database.read() as connection:
+            return bool(connection.scalar(select(found)))
+
+    def _keys(self, condition: ColumnElement[bool]) -> list[str]:
+        query = select(_episodes.time, _episodes.key).where(_episodes.memory == self.name, condition)
+        with self.database.read() as connection:
+            return [key for _, key in sorted(map(tuple, connection.execute(query)))]
+
+    def _accepts(self, connection: Connection, origin: Origin) -> bool:
+        buried = exists().where(schema.tombstones.c.memory == self.name, schema.tombstones.c.key == origin.key)
+        newer = exists().where(
+            _episodes.memory == self.name, _episodes.key == origin.key, _episodes.time >= origin.time
+        )
+        return not connection.scalar(select(buried | newer))

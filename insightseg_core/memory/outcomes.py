@@ -1,0 +1,92 @@
+"""What became of the insights that shaped a prediction, and when that makes one stale."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from insightseg_core.corrections import Correction, Kind
+from insightseg_core.episodes import Episode
+from insightseg_core.masks import Mask
+from insightseg_core.regions import Suppression
+
+STALE_AFTER = 3  # episodes: one or two may be an annotator's slips
+STALE_WINDOW = 8  # the latest episodes in which the insight fired
+
+KEPT = "kept"
+UNSEEN = "unseen"
+REDRAWN = "redrawn"
+
+Outcome = tuple[str, str, int]
+"""An insight's id, a fate, and how many regions met it. A served region's fate is KEPT or the kinds of its
+corrections joined by "+"; a suppression's is UNSEEN or REDRAWN."""
+
+# Trimming a region says nothing against the insight that found it, nor deleting it against one that trimmed it.
+_OVERRULED_BY = {
+    Kind.MISSED: {REDRAWN, Kind.FALSE, Kind.RELABELLED},
+    Kind.FALSE: {REDRAWN},
+    Kind.RELABELLED: {REDRAWN, Kind.RELABELLED},
+    Kind.PART_ADDED: {REDRAWN, Kind.PART_ERASED},
+    Kind.PART_ERASED: {REDRAWN, Kind.PART_ADDED},
+}
+_UNTESTED = {UNSEEN, Kind.FALSE, Kind.RELABELLED}
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts of regions and suppressions."""
+
+    fired: int = 0
+    upheld: int = 0
+    overruled: int = 0
+
+
+def find_outcomes(episode: Episode) -> list[Outcome]:
+    edits = [edit for edit in episode.corrections if edit.kind is not Kind.BOUNDARY]
+    counts: Counter[tuple[str, str]] = Counter()
+    for region in (region for region in episode.served.regions if region.insights):
+        kinds = {edit.kind for edit in edits if edit.insights == region.insights and _touch(edit, region.mask)}
+        counts.update((insight, "+".join(sorted(kinds)) or KEPT) for insight in region.insights)
+    for suppression in episode.served.suppressed:
+        fate = REDRAWN if any(_redraws(edit, suppression) for edit in edits) else UNSEEN
+        counts.update((insight, fate) for insight in suppression.insights)
+    return [(insight, fate, count) for (insight, fate), count in sorted(counts.items())]
+
+
+def tally(kind: Kind, fates: Iterable[tuple[str, int]]) -> Tally:
+    """Judge the fates of one episode's regions for an insight of this kind."""
+    fired = upheld = overruled = 0
+    for fate, count in fates:
+        happened = set(fate.split("+"))
+        fired += count
+        if happened & _OVERRULED_BY[kind]:
+            overruled += count
+        elif not happened & _UNTESTED:
+            upheld += count
+    return Tally(fired, upheld, overruled)
+
+
+def keeps_being_overruled(since_last_lesson: Sequence[Tally]) -> bool:
+    """Whether people undid the insight's work in several episodes, and in most where it fired lately."""
+    lately = since_last_lesson[-STALE_WINDOW:]
+    against = sum(2 * episode.overruled >= episode.fired for episode in lately)
+    return against >= STALE_AFTER and 2 * against > len(lately)
+
+
+def _touch(edit: Correction, region: Mask) -> bool:
+    if edit.kind is Kind.PART_ADDED:  # lies outside the region, and next to it
+        left, top, right, bottom = edit.mask.xyxy
+        reach = max(right - left, bottom - top) // 4 + 2
+        return bool(region.window((left - reach, top - reach, right + reach, bottom + reach)).any())
+    return 2 * region.overlap(edit.previous_mask or edit.mask) >= (edit.previous_mask or edit.mask).area
+
+
+def _redraws(edit: Correction, suppression: Suppression) -> bool:
+    """One brush region may hold several objects, so its pieces are tried too."""
+    if edit.kind not in (Kind.MISSED, Kind.PART_ADDED, Kind.RELABELLED) or edit.label != suppression.label:
+        return False
+    box = Mask.from_box(edit.mask.shape, suppression.xyxy)
+    if not edit.mask.overlap(box):
+        return False
+    return any(Mask.from_box(box.shape, drawn.xyxy).iou(box) >= 0.5 for drawn in (edit.mask, *edit.mask.pieces()))

@@ -1,0 +1,175 @@
+"""Episodes and lessons as rows, and the light records of them that a snapshot is built from."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from PIL import Image
+
+from insightseg_core.arrays import Floats, pack, unpack
+from insightseg_core.corrections import Correction, Kind, issue_count
+from insightseg_core.episodes import Episode, Origin, Source
+from insightseg_core.guidelines import Policy, label_key
+from insightseg_core.images import Picture, decode_picture
+from insightseg_core.memory.model import Directive, Lesson
+from insightseg_core.memory.outcomes import Outcome, find_outcomes
+from insightseg_core.regions import Prediction, Region
+
+Row = Mapping[Any, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Wording:
+    """A sentence about one label and kind of correction. An insight's id is that of its oldest wording."""
+
+    id: str
+    lesson: str
+    kind: Kind
+    label: str
+    previous_label: str | None
+    encoder: str
+    vector: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class LessonRecord:
+    id: str
+    index: int
+    origin: Origin
+    wording: Wording
+    directive: Directive
+    patch_vector: Floats
+    image_vector: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """An episode without its image, masks and evidence."""
+
+    origin: Origin
+    image: str
+    encoder: str
+    digest: str
+    held: bool
+    labels: tuple[str, ...]
+    edits: float
+    outcomes: tuple[Outcome, ...]
+    lessons: tuple[LessonRecord, ...]
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def origin_columns(origin: Origin) -> dict[str, Any]:
+    rest = {name: value for name, value in asdict(origin).items() if name not in ("key", "time")}
+    return {"key": origin.key, "time": origin.time, "origin": rest}
+
+
+def read_origin(row: Row) -> Origin:
+    return Origin(row["key"], row["time"], **{**row["origin"], "source": Source(row["origin"]["source"])})
+
+
+def write_body(episode: Episode) -> dict[str, Any]:
+    return {
+        "name": episode.picture.name,
+        "shape": list(episode.picture.shape),
+        "policy": episode.policy.to_json(),
+        "served": episode.served.to_json(),
+        "submitted": [region.to_json() for region in episode.submitted],
+        "ignored": [region.to_json() for region in episode.ignored],
+        "corrections": [correction.to_json() for correction in episode.corrections],
+    }
+
+
+def read_episode(row: Row, body: Row, image: bytes) -> Episode:
+    pixels = decode_picture(image, body["name"]).pixels
+    return Episode(
+        read_origin(row),
+        Picture(body["name"], row["image"], tuple(body["shape"]), pixels),
+        Policy.from_json(body["policy"]),
+        Prediction.from_json(body["served"]),
+        tuple(map(Region.from_json, body["submitted"])),
+        tuple(map(Region.from_json, body["ignored"])),
+        tuple(map(Correction.from_json, body["corrections"])),
+    )
+
+
+def content_digest(image: str, body: Row) -> str:
+    """Leaves out what teaches nothing: the file's name, regions' ids and the cost of the prediction."""
+    regions = body["served"]["regions"], body["submitted"], body["ignored"]
+    unnamed = [[{**region, "id": ""} for region in group] for group in regions]
+    return fingerprint(image, body["policy"], unnamed, body["served"]["suppressed"], body["corrections"])
+
+
+def evidence_digest(content: str, encoder: str) -> str:
+    return fingerprint(content, encoder)[:32]
+
+
+def summarise(episode: Episode) -> dict[str, Any]:
+    edits = issue_count(correction.kind for correction in episode.corrections)
+    return {"labels": episode.policy.labels, "edits": edits, "outcomes": find_outcomes(episode)}
+
+
+def write_image(picture: Picture) -> bytes:
+    """Lossless, so that vectors recomputed from it equal those of the original, under whose digest they are cached."""
+    out = io.BytesIO()
+    Image.fromarray(picture.pixels).save(out, "WEBP", lossless=True, method=0, quality=0)
+    return out.getvalue()
+
+
+def write_lesson(key: str, lesson: Lesson) -> dict[str, Any]:
+    """The id leaves out the sentence, so it survives a new analysis."""
+    box = [round(side) for side in lesson.xyxy]
+    about = {"index": lesson.index, "kind": lesson.kind, "label": lesson.label, "previous_label": lesson.previous_label}
+    return {
+        "id": fingerprint(key, about, box)[:24],
+        "key": key,
+        "about": {**about, "xyxy": box, "directive": asdict(lesson.directive)},
+        "vectors": pack({"text": lesson.text_vector, "patch": lesson.patch_vector, "image": lesson.image_vector}),
+        "crop": lesson.crop,
+    }
+
+
+def read_record(row: Row, lesson_rows: Iterable[Row]) -> Record:
+    origin, summary = read_origin(row), row["summary"]
+    lessons = (_read_lesson(lesson, origin, row["encoder"]) for lesson in lesson_rows)
+    return Record(
+        origin,
+        row["image"],
+        row["encoder"],
+        evidence_digest(row["content"], row["encoder"]),
+        row["held"],
+        tuple(summary["labels"]),
+        summary["edits"],
+        tuple((insight, fate, count) for insight, fate, count in summary["outcomes"]),
+        tuple(sorted(lessons, key=lambda lesson: lesson.index)),
+    )
+
+
+def wording_id(about: Row) -> str:
+    labels = label_key(about["label"]), label_key(about["previous_label"] or "")
+    return fingerprint(about["kind"], labels, about["directive"]["text"])[:10]
+
+
+def write_wording(wording: Wording) -> dict[str, Any]:
+    about = {name: value for name, value in vars(wording).items() if name not in ("id", "vector")}
+    return {"id": wording.id, "about": about, "vector": pack({"text": wording.vector})}
+
+
+def read_wording(row: Row) -> Wording:
+    wording = Wording(id=row["id"], vector=unpack(row["vector"])["text"], **row["about"])
+    return replace(wording, kind=Kind(wording.kind))
+
+
+def _read_lesson(row: Row, origin: Origin, encoder: str) -> LessonRecord:
+    about, vectors = row["about"], unpack(row["vectors"])
+    subject = Kind(about["kind"]), about["label"], about["previous_label"]
+    wording = Wording(wording_id(about), row["id"], *subject, encoder, vectors["text"])
+    directive = Directive(**about["directive"])
+    return LessonRecord(row["id"], about["index"], origin, wording, directive, vectors["patch"], vectors["image"])

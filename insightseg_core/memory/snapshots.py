@@ -1,0 +1,207 @@
+"""Derives a snapshot from a ledger: which episodes count, the insights they form, and the state of each."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from insightseg_core.corrections import Kind
+from insightseg_core.episodes import Source
+from insightseg_core.guidelines import label_key
+from insightseg_core.memory.controls import Controls
+from insightseg_core.memory.decisions import Decided, decide
+from insightseg_core.memory.evidence_cache import EvidenceCache
+from insightseg_core.memory.grouping import Admission, Group, Grouping
+from insightseg_core.memory.ledger import Ledger
+from insightseg_core.memory.model import Insight, Snapshot, State, Taught
+from insightseg_core.memory.outcomes import Tally, keeps_being_overruled, tally
+from insightseg_core.memory.records import LessonRecord, Record, Wording, fingerprint
+
+_Subject = tuple[Kind, str, str]  # with the keys of the label and the previous label
+_key = cache(label_key)
+_tally = cache(tally)
+
+
+@dataclass(frozen=True, eq=False)
+class Account:
+    """A snapshot, and what lies behind it for people who review it."""
+
+    snapshot: Snapshot
+    controls: Controls
+    records: tuple[Record, ...]
+    """Every stored episode, oldest first, whether or not it counts."""
+    counted: tuple[Record, ...]
+    decided: Mapping[str, Decided]
+    lessons: Mapping[str, Sequence[LessonRecord]]
+    firings: Mapping[str, Sequence[tuple[Record, Tally]]]
+    """Like `decided` and `lessons`, by insight id."""
+
+
+class Builder:
+    """Holds what one build can reuse from the last. The result never depends on it."""
+
+    def __init__(self, evidence: EvidenceCache) -> None:
+        self._evidence = evidence
+        self._groupings: dict[_Subject, Grouping] = {}
+        self._admissions: dict[str, Admission] = {}
+
+    def build(self, ledger: Ledger) -> Account:
+        controls = ledger.controls
+        records = tuple(sorted(ledger.records.values(), key=lambda record: (record.origin.time, record.origin.key)))
+        labels = {
+            record: controls.present_names(record.labels, record.origin.time)
+            for record in records
+            if not record.held and not controls.excludes(record.origin.teacher)
+        }
+        counted = _not_outranked(labels)
+        encoder = counted[-1].encoder if counted else ""  # episodes of any other wait for their new vectors
+
+        self._regroup(counted, labels)
+        group_of = self._locate(ledger.wordings.values(), controls)
+        found = decide(self._groupings.values(), ledger.overrides, group_of)
+        found.sort(key=lambda each: _age(each.groups[0].first))
+        decided = {each.groups[0].first.wording.id: each for each in found}
+        id_of = {group: name for name, each in decided.items() for group in each.groups}
+        aliases = {wording: id_of[group] for wording, group in group_of.items()}
+        lessons = {name: _lessons(each) for name, each in decided.items()}
+        firings = _firings(counted, aliases, lessons)
+
+        insight_of = {lesson: name for name, group in lessons.items() for lesson in group}
+        episodes = tuple(
+            Taught(record.origin, record.digest, labels[record], {it.index: insight_of[it] for it in record.lessons})
+            for record in counted
+            if record.encoder == encoder
+        )
+        self._evidence.keep(episodes)
+        self._admissions = {name: self._admissions.get(name) or Admission() for name in decided}
+        insights = tuple(
+            self._insight(name, each, lessons[name], firings[name], controls, encoder) for name, each in decided.items()
+        )
+        cited = {name: aliases.get(name) for record in counted for name, _, _ in record.outcomes}
+        snapshot = Snapshot(_digest(insights, episodes, cited), insights, episodes, aliases, self._evidence)
+        return Account(snapshot, controls, records, counted, decided, lessons, firings)
+
+    def _regroup(self, counted: Sequence[Record], labels: Mapping[Record, tuple[str, ...]]) -> None:
+        lessons: defaultdict[_Subject, list[LessonRecord]] = defaultdict(list)
+        spelling: dict[_Subject, tuple[str, str | None]] = {}
+        for record in counted:
+            now = {} if labels[record] == record.labels else dict(zip(record.labels, labels[record], strict=True))
+            for lesson in record.lessons:
+                label, previous = lesson.wording.label, lesson.wording.previous_label
+                label, previous = now.get(label, label), previous and now.get(previous, previous)
+                subject = lesson.wording.kind, _key(label), _key(previous or "")
+                lessons[subject].append(lesson)
+                spelling[subject] = label, previous
+        before, self._groupings = self._groupings, {}
+        for subject, group in lessons.items():
+            grouping = before.get(subject)
+            if grouping is None or (grouping.label, grouping.previous_label) != spelling[subject]:
+                grouping = Grouping(*spelling[subject])
+            grouping.update(group)
+            self._groupings[subject] = grouping
+
+    def _locate(self, cited: Iterable[Wording], controls: Controls) -> dict[str, Group]:
+        """The group of each wording. One that no lesson has any more goes where its meaning or its lesson went."""
+        groups = [group for grouping in self._groupings.values() for group in grouping.groups]
+        group_of = {wording: group for group in groups for wording in group.wordings}
+        founded = {group.first.id: group for group in groups}
+        for wording in (wording for wording in cited if wording.id not in group_of):
+            label, previous = controls.present_names((wording.label, wording.previous_label or ""), -math.inf)
+            grouping = self._groupings.get((wording.kind, _key(label), _key(previous)))
+            if heir := (grouping and grouping.nearest(wording)) or founded.get(wording.lesson):
+                group_of[wording.id] = heir
+        return group_of
+
+    def _insight(
+        self,
+        name: str,
+        decided: Decided,
+        lessons: Sequence[LessonRecord],
+        firings: Sequence[tuple[Record, Tally]],
+        controls: Controls,
+        encoder: str,
+    ) -> Insight:
+        first, origins = decided.groups[0].first, [lesson.origin for lesson in lessons]
+        last_taught = next((origin for origin in reversed(origins) if origin.source is Source.PERSON), origins[-1])
+        since = max(last_taught.time, decided.restored_at)
+        if decided.retired:
+            state = State.RETIRED
+        elif controls.require_approval and not decided.approved:
+            state = State.PENDING
+        elif keeps_being_overruled([counts for record, counts in firings if record.origin.time > since]):
+            state = State.STALE
+        else:
+            state = State.ACTIVE
+        return Insight(
+            id=name,
+            kind=first.wording.kind,
+            label=decided.grouping.label,
+            previous_label=decided.grouping.previous_label,
+            text=decided.text or decided.grouping.text_of(first),
+            rule=next((lesson.directive.rule for lesson in reversed(lessons) if lesson.directive.rule), ""),
+            state=state,
+            anchors=self._admissions[name].anchors([lesson for lesson in lessons if lesson.wording.encoder == encoder]),
+            lessons=len(lessons),
+            reasons=_distinct([lesson.directive.reason for lesson in lessons]),
+            teachers=_distinct([origin.teacher for origin in origins]),
+            sources=tuple(sorted({origin.source for origin in origins})),
+            tasks=_distinct([origin.task for origin in origins]),
+            fired=sum(counts.fired for _, counts in firings),
+            upheld=sum(counts.upheld for _, counts in firings),
+            overruled=sum(counts.overruled for _, counts in firings),
+        )
+
+
+def _not_outranked(labels: Mapping[Record, tuple[str, ...]]) -> tuple[Record, ...]:
+    """On one image and label, ground truth outranks other people, and they outrank the Supervisor."""
+    on_image: defaultdict[str, list[Record]] = defaultdict(list)
+    for record in labels:
+        on_image[record.image].append(record)
+    outranked = set()
+    for rivals in (rivals for rivals in on_image.values() if len(rivals) > 1):
+        rank = {record: (record.origin.ground_truth, record.origin.source is Source.PERSON) for record in rivals}
+        best = {
+            _key(label): rank[record] for record in sorted(rivals, key=rank.__getitem__) for label in labels[record]
+        }
+        outranked |= {record for record in rivals if any(best[_key(label)] > rank[record] for label in labels[record])}
+    return tuple(record for record in labels if record not in outranked)
+
+
+def _firings(
+    counted: Sequence[Record], aliases: Mapping[str, str], lessons: Mapping[str, Sequence[LessonRecord]]
+) -> dict[str, list[tuple[Record, Tally]]]:
+    """The episodes in which each insight fired. The Supervisor's do not count for an insight that a person taught."""
+    firings: dict[str, list[tuple[Record, Tally]]] = {name: [] for name in lessons}
+    personal = {name for name, group in lessons.items() if any(it.origin.source is Source.PERSON for it in group)}
+    for record in counted:
+        fates: dict[str, tuple[tuple[str, int], ...]] = {}
+        for served_as, fate, count in record.outcomes:
+            if (name := aliases.get(served_as)) and (record.origin.source is Source.PERSON or name not in personal):
+                fates[name] = (*fates.get(name, ()), (fate, count))
+        for name, met in fates.items():
+            firings[name].append((record, _tally(lessons[name][0].wording.kind, met)))
+    return firings
+
+
+def _age(lesson: LessonRecord) -> tuple[float, str, int]:
+    return lesson.origin.time, lesson.origin.key, lesson.index
+
+
+def _lessons(decided: Decided) -> list[LessonRecord]:
+    lessons = [lesson for group in decided.groups for lesson in group.lessons]
+    return sorted(lessons, key=_age) if len(decided.groups) > 1 else lessons
+
+
+def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(text for text in dict.fromkeys(texts) if text)
+
+
+def _digest(insights: Sequence[Insight], episodes: Sequence[Taught], cited: Mapping[str, str | None]) -> str:
+    return fingerprint(
+        [(it.id, it.state, it.sentence, [anchor.lesson for anchor in it.anchors]) for it in insights],
+        [(it.digest, it.origin.source, it.origin.ground_truth, it.labels, *it.insight_of.values()) for it in episodes],
+        cited,
+    )[:32]

@@ -1,0 +1,98 @@
+"""The row changes behind each write to a memory, made under its lock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, select, update
+
+from insightseg_core.arrays import pack
+from insightseg_core.memory import schema
+from insightseg_core.memory.controls import Controls, Override
+from insightseg_core.memory.database import Database
+from insightseg_core.memory.model import Learned
+from insightseg_core.memory.records import Row, evidence_digest, read_record, wording_id, write_lesson, write_wording
+
+
+@dataclass(frozen=True)
+class Writer:
+    database: Database
+    connection: Connection
+    name: str
+    revision: int
+    controls: Controls
+
+    def add(self, table: Table, **values: Any) -> None:
+        """Insert a row, unless it is there."""
+        self.connection.execute(self.database.insert(table).on_conflict_do_nothing(), {**values, "memory": self.name})
+
+    def remove(self, table: Table, *conditions: ColumnElement[bool]) -> None:
+        self.connection.execute(delete(table).where(table.c.memory == self.name, *conditions))
+
+    def rows(self, table: Table, *conditions: ColumnElement[bool]) -> Sequence[Row]:
+        return self.connection.execute(select(table).where(table.c.memory == self.name, *conditions)).mappings().all()
+
+    def stored(self, key: str) -> Row | None:
+        return next(iter(self.rows(schema.episodes, schema.episodes.c.key == key)), None)
+
+    def change_episodes(self, condition: ColumnElement[bool], **values: Any) -> None:
+        changed = update(schema.episodes).where(schema.episodes.c.memory == self.name, condition)
+        self.connection.execute(changed.values(revision=self.revision, **values))
+
+    def set_controls(self, controls: Controls) -> None:
+        own = update(schema.memories).where(schema.memories.c.name == self.name)
+        self.connection.execute(own.values(controls=controls.to_json()))
+
+    def add_override(self, override: Override) -> None:
+        table = schema.overrides
+        last = self.connection.scalar(select(func.max(table.c.position)).where(table.c.memory == self.name))
+        self.add(table, position=(last or 0) + 1, override=override.to_json())
+
+    def replace_learned(self, key: str, stored: Row | None, content: str, learned: Learned) -> None:
+        rows = [write_lesson(key, lesson) for lesson in learned.lessons]
+        if stored:
+            self._remove_learned(stored, staying={wording_id(row["about"]) for row in rows})
+        for row in rows:
+            self.add(schema.lessons, **row)
+        digest = evidence_digest(content, learned.encoder)
+        for part, arrays in learned.evidence.items():
+            self.add(schema.evidence, key=key, part=part, digest=digest, data=pack(arrays))
+
+    def remove_episode(self, stored: Row) -> None:
+        self._remove_learned(stored, staying=set())
+        for table in (schema.episodes, schema.bodies):
+            self.remove(table, table.c.key == stored["key"])
+        self.release_image(stored["image"])
+
+    def release_image(self, digest: str) -> None:
+        used = exists().where(schema.episodes.c.memory == self.name, schema.episodes.c.image == digest)
+        self.remove(schema.images, schema.images.c.digest == digest, ~used)
+
+    def _remove_learned(self, stored: Row, staying: set[str]) -> None:
+        """Of each wording that goes, the oldest lesson to have had it is noted."""
+        table = schema.wordings
+        record = read_record(stored, self.rows(schema.lessons, schema.lessons.c.key == stored["key"]))
+        for lesson in reversed(record.lessons):
+            if lesson.wording.id not in staying:
+                self.remove(table, table.c.id == lesson.wording.id, table.c.time >= stored["time"])
+                self.add(table, time=stored["time"], image=stored["image"], **write_wording(lesson.wording))
+        for derived in (schema.lessons, schema.evidence):
+            self.remove(derived, derived.c.key == stored["key"])
+
+
+@contextmanager
+def writing(database: Database, name: str) -> Iterator[Writer]:
+    """A transaction in which no one else writes this memory. It creates the memory if need be."""
+    table = schema.memories
+    lock = (
+        database.insert(table)
+        .values(name=name, revision=1, controls=Controls().to_json())
+        .on_conflict_do_update(index_elements=[table.c.name], set_={"revision": table.c.revision + 1})
+        .returning(table.c.revision, table.c.controls)
+    )
+    with database.write() as connection:
+        revision, controls = connection.execute(lock).one()
+        yield Writer(database, connection, name, revision, Controls.from_json(controls))
