@@ -1,0 +1,113 @@
+"""Reading the regions that an annotator submitted."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from insightseg.label_studio.config import REPORT_TAG, LabelConfig, Tool
+from insightseg.label_studio.remarks import annotators_words
+from insightseg.label_studio.shapes import has_area, is_rectangle, read_mask
+from insightseg_core.errors import InputError, LimitError
+from insightseg_core.limits import MAX_PIXELS, check_regions
+from insightseg_core.masks import Mask, Shape
+from insightseg_core.regions import Region
+
+Entries = Sequence[Mapping[str, Any]]
+
+_MAX_MASK_PIXELS = 10 * MAX_PIXELS  # the boxes of all regions together: a few kilobytes of RLE can fill an image
+
+
+def decode(result: Entries, config: LabelConfig | None, shape: Shape) -> tuple[Region, ...]:
+    """The labelled areas of a result. Without a config, labels are taken as they are stored."""
+    regions: list[Region] = []
+    pixels = 0
+    with well_formed("the annotation"):
+        groups = group_by_region(result, config)
+        check_regions(len(groups), "the annotation")
+        for entries in groups:
+            drawn = next((entry for entry in entries if has_area(entry["value"])), None)
+            if drawn is None or (config and drawn.get("from_name") in config.prompt_controls):
+                continue
+            labels = _labels(entries, config)
+            if labels and (mask := _read(drawn, shape)):
+                if (pixels := pixels + mask.pixels.size) > _MAX_MASK_PIXELS:
+                    raise LimitError(f"the annotation's masks cover over {_MAX_MASK_PIXELS // 10**6} megapixels")
+                identity, note, box_only = str(drawn.get("id", "")), _note(entries), is_rectangle(drawn["value"])
+                regions += [Region(label, mask, id=identity, note=note, box_only=box_only) for label in labels]
+    return tuple(region for region in regions if not _boxes_a_mask(region, regions, config))
+
+
+def labels_in(result: Entries) -> list[str]:
+    """The labels on a result's areas, as stored."""
+    with well_formed("the annotation"):
+        areas = (group for group in group_by_region(result, None) if any(has_area(e["value"]) for e in group))
+        return list(dict.fromkeys(label for entries in areas for label in _labels(entries, None)))
+
+
+def id_prefixes(result: Entries) -> list[str]:
+    """The prefixes that `encode` may have been given for a result's ids, commonest first."""
+    ids = dict.fromkeys(str(entry.get("id", "")) for entry in result)
+    found = Counter(match[1] for identity in ids if (match := re.fullmatch(r"(.+)-\d+", identity)))
+    return [prefix for prefix, _ in found.most_common()]
+
+
+def group_by_region(result: Entries, config: LabelConfig | None) -> list[Entries]:
+    """A region's shape, labels, choices and text are separate entries with one id."""
+    groups: dict[object, list[Mapping[str, Any]]] = {}
+    for index, entry in enumerate(result):
+        if entry.get("value") and (config is None or entry.get("to_name") == config.image_name):
+            groups.setdefault(entry.get("id") or index, []).append(entry)
+    return list(groups.values())
+
+
+def stored_labels(entries: Entries) -> list[tuple[str, str]]:
+    """Each control's name with a label as stored there."""
+    return [
+        (entry.get("from_name", ""), str(label))
+        for entry in entries
+        if (kind := str(entry.get("type", "")).lower()).endswith("labels")
+        for label in entry["value"].get(kind) or ()
+    ]
+
+
+@contextmanager
+def well_formed(what: str) -> Iterator[None]:
+    """Results are free-form JSON that Label Studio does not validate."""
+    try:
+        yield
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"{what} has a malformed region ({type(error).__name__}: {error})") from error
+
+
+def _labels(entries: Entries, config: LabelConfig | None) -> list[str]:
+    # A region accepted from a smart tool can also carry the label of the point that prompted it.
+    stored = stored_labels([entry for entry in entries if entry.get("type") != "keypointlabels"])
+    labels = (config.meanings.get(key) if config else key[1] for key in stored)
+    return list(dict.fromkeys(label for label in labels if label))
+
+
+def _read(entry: Mapping[str, Any], shape: Shape) -> Mask:
+    width, height = entry.get("original_width"), entry.get("original_height")
+    if width and height and abs(width * shape[0] / (height * shape[1]) - 1) > 0.02:
+        raise InputError(f"a region was drawn on an image of {width}x{height}, but this one is {shape[1]}x{shape[0]}")
+    return read_mask(entry["value"], shape)
+
+
+def _note(entries: Entries) -> str:
+    parts = [annotators_words(entry.get("meta") or {}) for entry in entries]
+    for entry in entries:
+        if entry.get("from_name") != REPORT_TAG:
+            for key in ("choices", "text"):
+                given = entry["value"].get(key) or []
+                parts += [given] if isinstance(given, str) else map(str, given)
+    return "; ".join(dict.fromkeys(part.strip() for part in parts if part.strip()))
+
+
+def _boxes_a_mask(box: Region, regions: Sequence[Region], config: LabelConfig | None) -> bool:
+    """Whether a rectangle only repeats a mask of its label, as a prompt that was left behind does."""
+    if not box.box_only or (config and config.outputs[box.label].tool is Tool.RECTANGLE):
+        return False
+    masks = (region.mask for region in regions if region.label == box.label and not region.box_only)
+    return any(mask.overlap(box.mask) >= 0.5 * mask.area for mask in masks)

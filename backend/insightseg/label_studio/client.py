@@ -1,0 +1,105 @@
+"""Label Studio's projects, tasks and predictions."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+from insightseg.label_studio.messages import Project, StoredPrediction, Task
+from insightseg.label_studio.session import LabelStudioError, NotFoundError, Session
+
+__all__ = ["LabelStudio", "LabelStudioError", "NotFoundError"]
+
+_PAGE = 50  # tasks come with every mask of every annotation and prediction
+_ID_PAGE = 1000
+_LIGHT_FIELDS = "id,is_labeled,total_annotations,cancelled_annotations"
+
+
+class LabelStudio(Session):
+    def project(self, project: int) -> Project:
+        return Project.parse(self._get(f"/api/projects/{project}/", f"project {project}"))
+
+    def projects(self) -> list[Project]:
+        found: list[Project] = []
+        for page in count(1):
+            reply = self.call("GET", "/api/projects/", params={"page": page, "page_size": 100})
+            found += map(Project.parse, reply["results"])
+            if not reply["next"]:
+                break
+        return found
+
+    def task(self, project: int, task: int) -> Task:
+        """Read from the list, because opening a task by its id makes Label Studio ask the backend to predict."""
+        for found in self.tasks(project, ids=[task]):
+            return found
+        raise NotFoundError(f"project {project} has no task {task}")
+
+    def tasks(
+        self, project: int, *, view: int | None = None, ids: Sequence[int] | None = None, annotated: bool = False
+    ) -> Iterator[Task]:
+        """Tasks with their annotations, predictions and drafts, and image addresses as stored.
+
+        The ids are listed first, so that no task is passed over when the caller's own work changes a view's pages.
+        """
+        if view is not None or ids is None or annotated:
+            ids = self.task_ids(project, view=view, ids=ids, annotated=annotated)
+        for start in range(0, len(ids), _PAGE):
+            batch = list(ids[start : start + _PAGE])
+            query = json.dumps({"selectedItems": {"all": False, "included": batch}})
+            rows = self._rows(project, {"query": query, "fields": "all", "page_size": _PAGE})
+            found = {task.id: task for task in map(Task.parse, rows)}
+            yield from (found[task] for task in batch if task in found)
+
+    def task_ids(
+        self,
+        project: int,
+        *,
+        view: int | None = None,
+        ids: Sequence[int] | None = None,
+        annotated: bool = False,
+        unlabelled: bool = False,
+    ) -> list[int]:
+        """In the view's order. Those of `ids` that the project lacks are left out."""
+        params: dict[str, Any] = {"include": _LIGHT_FIELDS, "page_size": _ID_PAGE}
+        if view is not None:
+            params["view"] = view
+        wanted = None if ids is None else set(ids)
+        found = (
+            row["id"]
+            for row in self._rows(project, params)
+            if (wanted is None or row["id"] in wanted)
+            and (not annotated or row["total_annotations"] or row["cancelled_annotations"])
+            and not (unlabelled and row["is_labeled"])
+        )
+        return list(dict.fromkeys(found))
+
+    def prediction(self, prediction: int) -> StoredPrediction | None:
+        try:
+            return StoredPrediction.parse(self.call("GET", f"/api/predictions/{prediction}/"))
+        except NotFoundError:
+            return None
+
+    def create_prediction(self, task: int, entry: Mapping[str, Any]) -> int:
+        """Store a `prediction_entry`."""
+        return int(self.call("POST", "/api/predictions/", json={**entry, "task": task})["id"])
+
+    def restamp_prediction(self, prediction: int, version: str) -> None:
+        """Change only the model version of a stored prediction."""
+        self.call("PATCH", f"/api/predictions/{prediction}/", json={"model_version": version})
+
+    def _get(self, path: str, what: str, **options: Any) -> Any:
+        try:
+            return self.call("GET", path, **options)
+        except NotFoundError:
+            raise NotFoundError(f"Label Studio at {self.url} has no {what}") from None
+
+    def _rows(self, project: int, params: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        what = f"project {project}" + (f" with a view {params['view']}" if "view" in params else "")
+        seen = 0
+        for page in count(1):
+            query = {**params, "project": project, "resolve_uri": "false", "page": page}
+            reply = self._get("/api/tasks/", what, params=query)
+            yield from reply["tasks"]
+            seen += len(reply["tasks"])
+            if seen >= reply["total"] or not reply["tasks"]:
+                return

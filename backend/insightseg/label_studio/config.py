@@ -1,0 +1,199 @@
+"""What a project's label config asks for: which image, which labels, and the control that draws each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any
+
+from lxml import etree
+
+from insightseg_core.errors import InputError
+from insightseg_core.guidelines import Policy, label_key
+
+REPORT_TAG = "insightseg"
+"""A `<TextArea>` of this name shows what a prediction left out."""
+
+_VARIABLE = re.compile(r"\$([\w.]+)")
+
+
+class Tool(StrEnum):
+    """The controls that predictions are drawn with. A label that several offer goes to the first of these."""
+
+    BRUSH = "brush"
+    BITMASK = "bitmask"
+    POLYGON = "polygon"
+    RECTANGLE = "rectangle"
+
+
+@dataclass(frozen=True)
+class Output:
+    """How regions of one label are written."""
+
+    label: str
+    stored: str
+    """What results hold: the label's alias if it has one."""
+    hint: str
+    tool: Tool
+    control: str
+    labels_control: str | None
+    """The `<Labels>` tag beside a bare control; None for a `…Labels` tag."""
+
+
+@dataclass(frozen=True, eq=False)
+class LabelConfig:
+    image_name: str
+    image_value: str
+    outputs: Mapping[str, Output]
+    """By label."""
+    meanings: Mapping[tuple[str, str], str]
+    """The label that a control's name and a stored value stand for."""
+    prompt_controls: frozenset[str]
+    """Controls that only prompt the smart tools."""
+    has_report: bool
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(self.outputs)
+
+    @property
+    def image_key(self) -> str:
+        """The field of a task's data that holds the image."""
+        return str(_VARIABLE.findall(self.image_value)[0])
+
+    def policy(self, instructions: str = "") -> Policy:
+        return Policy.of(self.labels, instructions, {label: output.hint for label, output in self.outputs.items()})
+
+    def image_url(self, data: Mapping[str, Any]) -> str:
+        def lookup(variable: re.Match[str]) -> str:
+            # Files imported before the config was saved lie under "$undefined$".
+            value: Any = data.get(variable[1], data.get("$undefined$"))
+            if value is None:
+                value = data
+                for key in variable[1].split("."):
+                    value = value.get(key) if isinstance(value, Mapping) else None
+            if not isinstance(value, str | int) or value == "":
+                raise InputError(f'its data has no image address under "{variable[1]}"')
+            return str(value)
+
+        return _VARIABLE.sub(lookup, self.image_value).strip()
+
+
+@dataclass(frozen=True)
+class _Tag:
+    """A tag with its kind and attribute names in lower case, as the editor reads them."""
+
+    kind: str
+    attributes: dict[str, str]
+    labels: list[dict[str, str]]
+
+    @property
+    def name(self) -> str:
+        return self.attributes.get("name", "")
+
+    @property
+    def prompts_only(self) -> bool:
+        return self.attributes.get("smartonly", "").lower() == "true"
+
+    def points_at(self, image: _Tag) -> bool:
+        return image.name in (name.strip() for name in self.attributes.get("toname", "").split(","))
+
+
+@lru_cache(maxsize=64)
+def parse_config(xml: str) -> LabelConfig:
+    tags = _read_tags(xml)
+    images = [tag for tag in tags if tag.kind == "image"]
+    if not images:
+        raise InputError('the label config has no <Image> tag; add <Image name="image" value="$image"/>')
+    for image in images:
+        controls = [tag for tag in tags if tag.points_at(image)]
+        if outputs := _choose_outputs(controls):
+            break
+    else:
+        raise InputError(
+            f'the label config has no <BrushLabels toName="{images[0].name}"> with a <Label> in it; add one, or '
+            "<BitmaskLabels>, <PolygonLabels> or <RectangleLabels>, or <Labels> beside <Brush>, <Bitmask>, "
+            "<Polygon> or <Rectangle>"
+        )
+    if not _VARIABLE.search(image.attributes.get("value", "")):
+        raise InputError(f'<Image name="{image.name}"> needs value="$field"; a valueList of images is not supported')
+    names = _by_name(outputs)
+    meanings = {
+        (control.name, _stored(label)): output.label
+        for control in controls
+        for label in control.labels
+        if (output := _find(names, label))
+    }
+    config = LabelConfig(
+        image.name,
+        image.attributes["value"],
+        {output.label: output for output in outputs},
+        meanings,
+        frozenset(control.name for control in controls if control.prompts_only),
+        any(control.kind == "textarea" and control.name == REPORT_TAG for control in controls),
+    )
+    Policy(tuple(output.label for output in outputs))  # refuses labels that differ only in case, and too many
+    return config
+
+
+def _read_tags(xml: str) -> list[_Tag]:
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, encoding="utf-8")
+    try:
+        root = etree.fromstring(xml.strip().encode(errors="replace"), parser)
+    except etree.XMLSyntaxError as error:
+        raise InputError(f"the label config is not valid XML: {error}") from error
+
+    def attributes(element: Any) -> dict[str, str]:
+        return {name.lower(): value for name, value in element.attrib.items()}
+
+    def labels(element: Any) -> list[dict[str, str]]:
+        found = (attributes(child) for child in element.iter("*") if child.tag.lower() == "label")
+        return [label for label in found if label.get("value", "").strip()]
+
+    return [
+        _Tag(element.tag.lower(), attributes(element), labels(element) if "toname" in attributes(element) else [])
+        for element in root.iter("*")
+    ]
+
+
+def _choose_outputs(controls: list[_Tag]) -> list[Output]:
+    outputs: list[Output] = []
+    for tool, control, source in _drawing_controls(controls):
+        taken = _by_name(outputs)
+        beside = None if source is control else source.name
+        outputs += [
+            Output(label["value"], _stored(label), label.get("hint", ""), tool, control.name, beside)
+            for label in source.labels
+            if label_key(label["value"]) not in taken and not (tool is Tool.RECTANGLE and _prompts_for(taken, label))
+        ]
+    return outputs
+
+
+def _drawing_controls(controls: list[_Tag]) -> Iterator[tuple[Tool, _Tag, _Tag]]:
+    """Each tool in order of preference, with its control and the tag that holds its labels."""
+    for tool in Tool:
+        for control in controls:
+            if control.kind == f"{tool}labels" and not control.prompts_only:
+                yield tool, control, control
+            elif control.kind == tool and not control.prompts_only:
+                yield from ((tool, control, source) for source in controls if source.kind == "labels")
+
+
+def _prompts_for(names: Mapping[str, Output], label: dict[str, str]) -> bool:
+    """Whether a box's label stands, by its alias, for a label that has a mask."""
+    return (output := _find(names, label)) is not None and output.tool is not Tool.RECTANGLE
+
+
+def _stored(label: dict[str, str]) -> str:
+    return label.get("alias") or label["value"]
+
+
+def _by_name(outputs: list[Output]) -> dict[str, Output]:
+    return {label_key(output.label): output for output in outputs}
+
+
+def _find(names: Mapping[str, Output], label: dict[str, str]) -> Output | None:
+    return names.get(label_key(label["value"])) or names.get(label_key(_stored(label)))

@@ -1,0 +1,132 @@
+"""Label Studio's JSON files: reading an export, and writing tasks to import."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+from insightseg.label_studio.annotations import decode, labels_in
+from insightseg.label_studio.config import LabelConfig
+from insightseg.label_studio.messages import Annotation, Task, prediction_entry
+from insightseg.label_studio.results import encode
+from insightseg_core.errors import InputError
+from insightseg_core.images import SUFFIXES
+from insightseg_core.masks import Shape
+from insightseg_core.regions import Prediction, Region
+
+
+@dataclass(frozen=True)
+class ExportedTask:
+    name: str
+    image_url: str
+    """Empty if the task's data names no image file."""
+    annotations: list[Annotation]
+    """Those that a person reviewed; never empty. The last is the best: ground truth, or else the newest."""
+
+    @property
+    def labels(self) -> list[str]:
+        """As stored: an export has no label config to resolve an alias with."""
+        return labels_in(self.annotations[-1].result)
+
+    def regions(self, shape: Shape) -> tuple[Region, ...]:
+        return decode(self.annotations[-1].result, None, shape)
+
+
+def is_export(document: Any) -> bool:
+    return isinstance(document, list) and all(isinstance(item, dict) for item in document)
+
+
+def read_export(document: list[dict[str, Any]], source: str) -> list[ExportedTask]:
+    """The tasks of a JSON or JSON-MIN export. Those that nobody reviewed say nothing and are left out."""
+    tasks = []
+    for number, item in enumerate(document, 1):
+        fields = {key: item[key] for key in ("id", "data", "annotations") if key in item}
+        try:
+            task = Task.parse({"id": number, **(fields if "data" in item else _from_json_min(item))})
+        except InputError as error:
+            raise InputError(f"{source}, item {number}: {error}") from error
+        if reviewed := sorted((a for a in task.annotations if a.reviewed), key=lambda a: (a.ground_truth, a.time)):
+            urls = (value for value in task.data.values() if isinstance(value, str))
+            named = (url for url in urls if PurePath(_file_path(url)).suffix.lower() in SUFFIXES)
+            tasks.append(ExportedTask(task.name, task.data.get("image") or next(named, ""), reviewed))
+    return tasks
+
+
+class ImageIndex:
+    """Finds the file that a task's address stands for, among the images in a folder."""
+
+    def __init__(self, root: Path, files: Iterable[Path]) -> None:
+        self._root = root
+        self._by_name: dict[str, list[Path]] = {}
+        for file in files:
+            self._by_name.setdefault(_as_uploaded(file.name), []).append(file)
+
+    def find(self, task: ExportedTask) -> Path:
+        if not isinstance(task.image_url, str) or not task.image_url or task.image_url.startswith("data:"):
+            raise InputError(f"{task.name} does not name an image file")
+        parts = _file_path(task.image_url).split("/")
+        original = re.sub(r"^[0-9a-f]{8}-", "", parts[-1])  # Label Studio's prefix on an upload
+        files = self._by_name.get(_as_uploaded(parts[-1])) or self._by_name.get(_as_uploaded(original))
+        if not files:
+            raise InputError(f"{task.name}: its image {original} is not in {self._root}")
+        depths = [_shared_tail(file, parts) for file in files]
+        best = [file for file, depth in zip(files, depths, strict=True) if depth == max(depths)]
+        if len(best) > 1:
+            raise InputError(f"{task.name}: its image {original} could be {best[0]} or {best[1]}")
+        return best[0]
+
+
+def local_files_url(relative: PurePath) -> str:
+    """The address of a file below Label Studio's LOCAL_FILES_DOCUMENT_ROOT."""
+    return f"/data/local-files/?d={quote(relative.as_posix(), errors='surrogateescape')}"
+
+
+def import_task(
+    image_url: str,
+    prediction: Prediction,
+    config: LabelConfig,
+    version: str,
+    sentences: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    """A pre-labelled task. A JSON list of these is what Label Studio imports."""
+    entry = prediction_entry(encode(prediction, config, "imported", sentences), version)
+    return {"data": {config.image_key: image_url}, "predictions": [entry]}
+
+
+def _from_json_min(item: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON-MIN has a row for each annotation, with the task's data and each control's values side by side."""
+    result = [
+        {**value, "from_name": control, "type": kind, "value": value}
+        for control, values in item.items()
+        if isinstance(values, list)
+        for value in values
+        if isinstance(value, dict)
+        for kind in value
+        if kind.endswith("labels")
+    ]
+    annotation = {**item, "id": item.get("annotation_id") or 0, "completed_by": None, "result": result}
+    task = {"data": item, "annotations": [annotation] if item.get("annotation_id") else []}
+    return {"id": item["id"], **task} if "id" in item else task
+
+
+def _file_path(url: str) -> str:
+    try:
+        parts = urlsplit(url[:4096])
+    except ValueError:
+        return ""
+    query = parse_qs(parts.query)
+    return (query.get("d") or query.get("filepath") or [unquote(parts.path)])[0].replace("\\", "/")
+
+
+def _as_uploaded(name: str) -> str:
+    """A file's name as an upload rewrites it."""
+    return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", name).strip().replace(" ", "_"))
+
+
+def _shared_tail(file: Path, parts: list[str]) -> int:
+    pairs = zip(reversed(file.parts), reversed(parts), strict=False)
+    same = [unicodedata.normalize("NFC", ours) == unicodedata.normalize("NFC", theirs) for ours, theirs in pairs]
+    return [*same, False].index(False)
