@@ -1,0 +1,1 @@
+"""`insightseg studio`: Label Studio and the backend, started together on one machine."""

@@ -1,0 +1,119 @@
+"""One real Label Studio for the whole test run.
+
+    from tests.support.label_studio import label_studio  # noqa: F401
+
+Each test makes its own project. `studio_home` gives the `studio` command an environment that is already installed.
+"""
+
+import atexit
+import base64
+import functools
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from insightseg.label_studio import projects, wiring
+from insightseg.label_studio.client import LabelStudio
+from insightseg.label_studio.templates import template
+from insightseg.studio import instance
+from insightseg.studio.children import choose_port
+from tests.support.needs import CACHE
+
+ENVIRONMENT = CACHE / "label-studio"
+
+
+class RealLabelStudio:
+    def __init__(self, folder, settings=None):
+        self.login = instance.Login()
+        self.token = self.login.token
+        self.files = folder / "files"
+        """Label Studio's LOCAL_FILES_DOCUMENT_ROOT."""
+        self.files.mkdir(parents=True)
+        local = {"LOCAL_FILES_SERVING_ENABLED": "true", "LOCAL_FILES_DOCUMENT_ROOT": str(self.files)}
+        data = with_tables(folder / "data")
+        self.process = instance.start(instance.install(ENVIRONMENT), data, choose_port(), self.login, settings or local)
+        self.url = self.process.url
+        self.client = LabelStudio(self.url, self.token)
+        self.call = self.client.call
+        self.env = {"LABEL_STUDIO_URL": self.url, "LABEL_STUDIO_API_KEY": self.token}
+
+    def create_project(self, labels=("red",), *, config=None, instructions=""):
+        """The new project's id. Its config is the brush template unless one is given."""
+        project = projects.create_project(self.client, "Test project", config or template(labels)).id
+        if instructions:
+            projects.set_instructions(self.client, project, instructions)
+        return project
+
+    def upload(self, project, *images, name="image.png"):
+        """Upload files' bytes, and return the tasks' ids."""
+        return projects.upload_images(self.client, project, [(name, image) for image in images])
+
+    def import_tasks(self, project, tasks):
+        """Import JSON tasks, such as {"image": data_url(png)}, and return their ids."""
+        return self.call("POST", f"/api/projects/{project}/import?return_task_ids=true", json=tasks)["task_ids"]
+
+    def connect(self, project, backend_url, memory=None, credentials=None):
+        wiring.connect(self.client, project, backend_url, memory, credentials)
+
+    def annotate(self, task, result, **fields):
+        """Submit as the editor does."""
+        return self.call("POST", f"/api/tasks/{task}/annotations/", json={"result": result, "lead_time": 1, **fields})
+
+    @functools.cached_property
+    def personal_token(self):
+        return self.call("POST", "/api/token/")["token"]
+
+
+@functools.cache
+def _shared():
+    # Not a session fixture, since pytest makes one of those for each module that imports it.
+    folder = Path(tempfile.mkdtemp(prefix="label-studio-"))
+    atexit.register(shutil.rmtree, folder)
+    studio = RealLabelStudio(folder)
+    atexit.register(studio.process.stop)
+    studio.process.wait_until_ready()
+    return studio
+
+
+@pytest.fixture
+def label_studio():
+    return _shared()
+
+
+def with_tables(data):
+    """Give a new data folder an empty database, since building its tables takes Label Studio half a minute."""
+    empty = CACHE / f"label-studio-{instance.VERSION}.sqlite3"
+    if not empty.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            nobody = instance.Login(email="", password="")
+            command, folder = instance.install(ENVIRONMENT), Path(scratch, "data")
+            with instance.start(command, folder, choose_port(), nobody) as process:
+                process.wait_until_ready()
+            shutil.move(folder / "label_studio.sqlite3", empty)
+    data.mkdir(parents=True)
+    shutil.copy(empty, data / "label_studio.sqlite3")
+    return data
+
+
+def studio_home(home):
+    """Prepare an INSIGHTSEG_HOME so that `studio` finds Label Studio installed and its tables built."""
+    instance.install(ENVIRONMENT)
+    with_tables(home / "studio" / "data")
+    (home / "studio" / "environment").symlink_to(ENVIRONMENT)
+    return home
+
+
+def data_url(image):
+    return "data:image/png;base64," + base64.b64encode(image).decode()
+
+
+def eventually(check, seconds=120):
+    """Wait for `check` to return something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (found := check()):
+        assert time.monotonic() < deadline, f"still false after {seconds} seconds"
+        time.sleep(0.3)
+    return found
