@@ -212,7 +212,9 @@ def _parse(model: type[_R], data: Any, *where: str) -> _R:
 
 def _check_shape(what: str, claimed: Shape, shape: Shape) -> None:
     if claimed != shape:
-        turned = "; labels must be drawn on the image as its EXIF orientation shows it" if claimed == shape[::-1] else ""
+        turned = (
+            "; labels must be drawn on the image as its EXIF orientation shows it" if claimed == shape[::-1] else ""
+        )
         raise InputError(f"{what} for {claimed[1]}x{claimed[0]} pixels, but the image is {shape[1]}x{shape[0]}{turned}")
 
 

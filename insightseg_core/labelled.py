@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy
-from insightseg_core.images import Picture, find_images
+from insightseg_core.images import Picture, decode_picture, find_images, read_picture
 from insightseg_core.masks import Shape
 from insightseg_core.regions import Region
 
@@ -36,9 +36,7 @@ class Example:
     """A labelled image. Pixels and masks are decoded on demand, so that a set of any size fits in memory."""
 
     name: str
-    digest: str
-    """SHA-256 of the image's file."""
-    picture: Callable[[], Picture]
+    source: Path | bytes
     truth: Callable[[Shape], Truth]
     teacher: str = ""
     time: float | None = None
@@ -46,7 +44,7 @@ class Example:
     ground_truth: bool = False
 
     def load(self, policy: Policy) -> tuple[Picture, Truth]:
-        picture = self.picture()
+        picture = read_picture(self.source) if isinstance(self.source, Path) else decode_picture(self.source, self.name)
         try:
             return picture, self.truth(picture.shape).under(policy)
         except InputError as error:

@@ -1,0 +1,28 @@
+import typer
+
+from insightseg.files import options
+
+app = typer.Typer()
+
+
+@app.command()
+def learn(
+    images: options.Images,
+    annotations: options.Annotations,
+    guidelines: options.Guidelines = None,
+    labels: options.SomeLabels = None,
+    memory: options.MemoryName = "default",
+    vlm: options.Vlm = None,
+) -> None:
+    """Learn from finished labels, as if an annotator had corrected each prediction into them."""
+    from insightseg.files import learning
+    from insightseg.files.batch import Failures
+    from insightseg.files.dataset import distinct, read_dataset
+    from insightseg.files.workbench import workbench
+
+    failures = Failures()
+    dataset = read_dataset(images, annotations, failures)
+    policy = dataset.policy(labels, guidelines)
+    with workbench(memory, vlm) as bench:
+        learning.learn(bench, distinct(dataset.examples, failures), policy, failures)
+    failures.exit_if_any()

@@ -1,0 +1,108 @@
+"""What the commands share in going through many images."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO, TypeVar
+
+from insightseg.cli.terminal import err, plain, print_error
+from insightseg_core.agents.vlm.errors import VlmError
+from insightseg_core.errors import InputError, InsightSegError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class OutputError(InsightSegError):
+    """A result cannot be written."""
+
+
+class Failures:
+    """The inputs that could not be used. Each is reported as it happens, and the batch goes on."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+    def add(self, message: object) -> None:
+        self.messages.append(str(message))
+        print_error(message)
+
+    def exit_if_any(self) -> None:
+        """End the command with an error, once all that succeeded is saved."""
+        if self.messages:
+            raise InputError(f"{count(len(self.messages), 'input')} could not be used; see the errors above")
+
+    @contextmanager
+    def guard(self, name: str) -> Iterator[None]:
+        """Note a failure that concerns this image alone. One that the next image would meet too is raised."""
+        try:
+            yield
+        except (InputError, VlmError) as error:
+            if isinstance(error, VlmError) and error.stops_batch:
+                raise
+            self.add(error if name in str(error) else f"{name}: {error}")
+
+
+def warn(message: str) -> None:
+    err.print(f"warning: {plain(message)}", style="yellow")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ahead(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int = 1
+) -> Generator[tuple[Item, Future[Result]], None, None]:
+    """Yield the items in order while threads work on the next few. Unlike `Executor.map`, memory stays bounded."""
+    pool = ThreadPoolExecutor(threads)
+    started: deque[tuple[Item, Future[Result]]] = deque()
+    try:
+        for item in items:
+            started.append((item, pool.submit(work, item)))
+            if len(started) > threads:
+                yield started.popleft()
+        while started:
+            yield started.popleft()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Make the folder for `path`, and name the path if it cannot be written."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Write a text file whole or not at all."""
+    draft = _draft_of(path)
+    with writing(path):
+        try:
+            with draft.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
+                yield file
+            draft.replace(path.resolve())
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Find out before hours of work, not after."""
+    if path.exists() and not path.is_file():
+        raise OutputError(f"cannot write {path}: it is not a file")
+    with writing(path):
+        _draft_of(path).touch()
+        _draft_of(path).unlink()
+
+
+def _draft_of(path: Path) -> Path:
+    return path.resolve().with_name(f".{path.name}.part")

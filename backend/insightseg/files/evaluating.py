@@ -1,0 +1,81 @@
+"""Running a replay from the command line, and saving its report."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.table import Table
+
+from insightseg.cli.terminal import out, plain, progress
+from insightseg.files.batch import Failures, ahead, replacing
+from insightseg_core.errors import InputError
+from insightseg_core.evaluation.replay import Plan, replay
+from insightseg_core.evaluation.report import ARMS, MEASURES, SECTIONS, figure_text, render
+from insightseg_core.evaluation.statistics import analyse
+from insightseg_core.guidelines import Policy
+from insightseg_core.labelled import Example
+from insightseg_core.pipeline import Engine
+
+
+def sample(examples: Sequence[Example], limit: int | None, seed: int) -> list[Example]:
+    return [examples[index] for index in sorted(np.random.default_rng(seed).permutation(len(examples))[:limit])]
+
+
+def readable(examples: Sequence[Example], policy: Policy, failures: Failures) -> list[Example]:
+    """Bad files are set aside before the replay, so that every arm meets the same images."""
+    usable = []
+    with progress() as bar, closing(ahead(partial(Example.load, policy=policy), examples)) as loaded:
+        for example, future in bar.track(loaded, len(examples), description="Checking"):
+            with failures.guard(example.name):
+                future.result()
+                usable.append(example)
+    if len(usable) < 2:
+        raise InputError("a replay needs at least two usable images: one to learn from, and one to predict")
+    return usable
+
+
+def evaluate(
+    engine: Engine,
+    examples: Sequence[Example],
+    policy: Policy,
+    plan: Plan,
+    title: str,
+    report: Path,
+    failures: Failures,
+) -> None:
+    with progress() as bar:
+        task = bar.add_task("Replaying", total=plan.steps(len(examples)))
+        replayed = replay(engine, examples, policy, plan, partial(bar.advance, task))
+    analysis = {**analyse(replayed), "skipped": failures.messages}
+    figures, page = report_paths(report)
+    with replacing(figures) as file:
+        json.dump(analysis, file, indent=1)
+    with replacing(page) as file:
+        file.write(render(replayed, analysis, title))
+    for section, result in analysis["results"].items():
+        out.print(_table(SECTIONS[section], result))
+    out.print(plain(f"Wrote {page} and {figures}."))
+
+
+def report_paths(report: Path) -> tuple[Path, Path]:
+    """The JSON file and the page, whichever of the two was named."""
+    stem = report.with_suffix("") if report.suffix.lower() in (".json", ".html") else report
+    return Path(f"{stem}.json"), Path(f"{stem}.html")
+
+
+def _table(title: str, result: Mapping[str, Any]) -> Table:
+    table = Table("", title=title, title_justify="left", box=None)
+    for heading in (*ARMS.values(), "Patch against none (95%)"):
+        table.add_column(heading, justify="right")
+    for name, heading in MEASURES.items():
+        if change := result["differences"]["patch-none"].get(name):
+            value, low, high = (figure_text(change[part], name, signed=True) for part in ("value", "low", "high"))
+            own = (figure_text(result["arms"][arm][name]["value"], name) for arm in ARMS)
+            table.add_row(heading, *own, f"{value} ({low} to {high})")
+    return table

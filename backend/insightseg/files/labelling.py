@@ -1,0 +1,162 @@
+"""Pre-labelling a folder."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from insightseg.cli.terminal import out, plain, progress
+from insightseg.files.batch import Failures, ahead, check_writable, count, replacing, warn
+from insightseg.files.journal import Journal, open_journal
+from insightseg.files.per_image import Folders, stems
+from insightseg.files.tasks_file import TasksFile
+from insightseg.files.workbench import Workbench
+from insightseg.vlm import vlm_concurrency
+from insightseg_core.coco import write_coco
+from insightseg_core.episodes import Source
+from insightseg_core.errors import InsightSegError
+from insightseg_core.guidelines import Policy
+from insightseg_core.images import Picture, read_picture
+from insightseg_core.labelled import ImageFolder
+from insightseg_core.memory.records import fingerprint
+from insightseg_core.regions import Prediction
+
+
+@dataclass(frozen=True)
+class Outputs:
+    coco: Path
+    tasks: TasksFile | None
+    folders: Folders
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    picture: Picture
+    key: str
+    prediction: Prediction | None
+    """None if the journal has it already."""
+    passes: int = 0
+
+
+class Labelling:
+    """One run of `label`."""
+
+    def __init__(self, bench: Workbench, policy: Policy, outputs: Outputs, *, refine: bool) -> None:
+        self._bench, self._policy, self._outputs, self._refine = bench, policy, outputs, refine
+        self._setup = fingerprint(
+            version("insightseg"), bench.engine.name, policy.to_json(), refine and bench.settings.vlm
+        )
+        self._keys: dict[str, str] = {}
+        self._insights: dict[str, str] = {}
+        self._totals: Counter[str] = Counter()
+
+    def run(self, folder: ImageFolder, failures: Failures) -> None:
+        """Whatever stops the run, what has succeeded is kept for the next one."""
+        files = self._outputs.folders.originals(folder.root, folder.files)
+        check_writable(self._outputs.coco)
+        self._outputs.folders.write_legends(self._policy.labels)
+        self._warn_of_unused_memory()
+        with open_journal(self._bench.settings.home, self._outputs.coco) as journal:
+            try:
+                self._label({file: folder.name_of(file) for file in files}, journal, failures)
+            except InsightSegError:
+                self._write(journal, len(files))
+                raise
+            self._write(journal, len(files))
+            if not failures.messages:
+                journal.discard()
+
+    def _label(self, names: dict[Path, str], journal: Journal, failures: Failures) -> None:
+        """Decoding, inference and writing each have their thread, so that the models never wait for a file."""
+        stem_of = stems(list(names.values()))
+        settings = self._bench.settings
+        # Under --refine each image should profit from what the last one taught.
+        threads = vlm_concurrency() if settings.vlm and settings.vlm_role == "all" and not self._refine else 1
+
+        def predict(decoded: tuple[Path, Future[Picture]]) -> _Outcome:
+            return self._predict(decoded[1].result(), journal)
+
+        with (
+            progress() as bar,
+            closing(ahead(read_picture, names)) as pictures,
+            closing(ahead(predict, pictures, threads)) as outcomes,
+        ):
+            for (file, _), future in bar.track(outcomes, len(names), description="Labelling"):
+                with failures.guard(str(file)):
+                    outcome = future.result()
+                    prediction = outcome.prediction or journal[outcome.key]
+                    if outcome.prediction:
+                        journal.add(outcome.key, prediction)
+                    self._outputs.folders.write(stem_of[names[file]], outcome.picture, prediction, self._policy.labels)
+                    self._note(names[file], outcome, prediction)
+
+    def _predict(self, picture: Picture, journal: Journal) -> _Outcome:
+        engine, memory = self._bench.engine, self._bench.memory
+        key = fingerprint(self._setup, self._memory_state(), picture.digest)
+        if key in journal:
+            return _Outcome(picture, key, None)
+        if self._refine:
+            refined = engine.refine(picture, self._policy, memory)
+            return _Outcome(picture, key, refined.best, len(refined.issue_counts))
+        return _Outcome(picture, key, engine.predict(picture, self._policy, memory))
+
+    def _memory_state(self) -> object:
+        """A refining run teaches the memory as it goes, so there only what people put in counts as a change."""
+        account = self._bench.memory.account()
+        if not self._refine:
+            return account.snapshot.digest
+        taught = [record.digest for record in account.counted if record.origin.source is Source.PERSON]
+        decisions = {(d.text, d.retired, d.approved, len(d.groups), key) for key, d in account.decided.items()}
+        touched = sorted(decision for decision in decisions if decision[:4] != ("", False, False, 1))
+        return self._bench.memory.name, taught, account.controls.to_json(), touched
+
+    def _note(self, name: str, outcome: _Outcome, prediction: Prediction) -> None:
+        self._keys[name] = outcome.key
+        self._totals.update(
+            regions=len(prediction.regions),
+            suppressed=len(prediction.suppressed),
+            reused=outcome.prediction is None,
+            passes=outcome.passes,
+        )
+        cited = {
+            key for group in (prediction.regions, prediction.suppressed) for item in group for key in item.insights
+        }
+        if cited := cited - self._insights.keys():
+            snapshot = self._bench.memory.snapshot()
+            sentences = {insight.id: insight.sentence for insight in snapshot.insights}
+            self._insights |= {key: sentences.get(snapshot.aliases.get(key, key), "") for key in sorted(cited)}
+
+    def _write(self, journal: Journal, wanted: int) -> None:
+        coco, tasks, totals, done = self._outputs.coco, self._outputs.tasks, self._totals, len(self._keys)
+        if not done:
+            out.print(plain(f"No image was labelled, and {coco} was not written."))
+            return
+
+        def results() -> Iterator[tuple[str, Prediction]]:
+            return ((name, journal[key]) for name, key in self._keys.items())
+
+        with replacing(coco) as file:
+            write_coco(file, self._policy.labels, results, self._insights)
+        if tasks:
+            tasks.write(results(), self._insights)
+        share = count(done, "image") if done == wanted else f"{done:,} of {wanted:,} images"
+        found = f"{count(totals['regions'], 'region')}, {totals['suppressed']:,} suppressed by memory"
+        out.print(plain(f"Labelled {share}: {found}. Wrote {coco}."))
+        if totals["reused"]:
+            out.print(f"Reused {count(totals['reused'], 'result')} from an unfinished run or an identical file.")
+        if totals["passes"]:
+            out.print(f"The Supervisor made {totals['passes'] / (done - totals['reused']):.2f} passes an image.")
+
+    def _warn_of_unused_memory(self) -> None:
+        """A misspelt memory or label would otherwise pass for a model that has learned nothing."""
+        memory = self._bench.memory
+        known = sorted({label for episode in memory.snapshot().episodes for label in episode.labels})
+        if not known and memory.name != "default":
+            warn(f"the memory {memory.name} is empty; `insightseg memories` lists the others")
+        elif known and not any(map(self._policy.find, known)):
+            warn(f"the memory {memory.name} knows none of these labels, only {', '.join(known[:20])}")

@@ -1,0 +1,49 @@
+"""The policy, engine and memory that one command works with."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from insightseg import assembly
+from insightseg.cli.terminal import out
+from insightseg.settings import Settings
+from insightseg.vlm import describe_usage, spent
+from insightseg_core.errors import InputError
+from insightseg_core.guidelines import Policy, read_guidelines
+from insightseg_core.memory.memory import Memory
+from insightseg_core.pipeline import Engine
+
+
+@dataclass(frozen=True)
+class Workbench:
+    settings: Settings
+    engine: Engine
+    memory: Memory
+
+
+@contextmanager
+def workbench(memory_name: str, vlm: str | None, *, refine: bool = False) -> Iterator[Workbench]:
+    """However the command ends, it says what the VLM cost."""
+    settings = Settings.load(vlm=vlm)
+    if refine and not settings.vlm:
+        raise InputError("--refine needs a VLM as the Supervisor; name one with --vlm or INSIGHTSEG_VLM")
+    start = time.time()
+    with closing(assembly.open_database(settings)) as database:
+        bench = Workbench(settings, assembly.build_engine(settings, database), Memory(database, memory_name))
+        try:
+            yield bench
+        finally:
+            if settings.vlm:
+                out.print(describe_usage(spent(database, memory_name, since=start)))
+
+
+def split_labels(flag: str) -> list[str]:
+    return [label.strip() for label in flag.split(",") if label.strip()]
+
+
+def read_policy(labels: Iterable[str], guidelines: Path | None) -> Policy:
+    return Policy.of(labels, read_guidelines(guidelines) if guidelines else "")

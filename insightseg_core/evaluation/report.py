@@ -1,0 +1,134 @@
+"""One self-contained HTML page about a replay: no script, and nothing fetched from anywhere."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from insightseg_core.evaluation.metrics import measures
+from insightseg_core.evaluation.replay import Replay
+from insightseg_core.evaluation.statistics import tallies
+from insightseg_core.images import encode_jpeg, resize
+from insightseg_core.overlay import draw_overlay, label_colour
+
+ARMS = {"none": "No memory", "cls": "Recall by whole image", "patch": "Recall by patch"}
+MEASURES = {
+    "giou": "gIoU",
+    "ciou": "cIoU",
+    "precision": "Precision",
+    "recall": "Recall",
+    "dice": "Dice",
+    "fixes": "Edits per image",
+    "passes": "Passes per image",
+}
+SECTIONS = {
+    "first_pass": "First pass, all images",
+    "first_pass_second_half": "First pass, once half of the images are learned",
+    "final_pass": "After the Supervisor's passes",
+}
+
+_COUNTS = frozenset({"fixes", "passes", "missed", "false", "parts", "merged"})
+_LINES = {"none": ("#7a8594", "--"), "cls": ("#e0952b", "-."), "patch": ("#2457d6", "-")}
+_GAINS, _LOSSES = 4, 2
+_PICTURE_SIDE = 640
+
+
+def figure_text(value: float | None, measure: str, *, signed: bool = False) -> str:
+    if value is None:
+        return "n/a"
+    return format(value, f"{'+' if signed else ''}z.{2 if measure in _COUNTS else 1}f")
+
+
+def verdict(difference: Mapping[str, float | None], measure: str) -> str:
+    """`better` or `worse` where a difference's interval leaves out zero, and otherwise `unclear`."""
+    low, high = difference["low"], difference["high"]
+    if low is None or high is None or low <= 0 <= high:
+        return "unclear"
+    return "better" if (low > 0) != (measure in _COUNTS) else "worse"
+
+
+def render(replay: Replay, analysis: Mapping[str, Any], title: str) -> str:
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    gains, losses = _cases(replay)
+    return pages.get_template("report.html").render(
+        analysis,
+        title=title,
+        arms=ARMS,
+        measures=MEASURES,
+        sections=SECTIONS,
+        text=figure_text,
+        verdict=verdict,
+        charts={name: _chart(analysis["curves"], name) for name in ("giou", "fixes")},
+        colours={label: label_colour(index) for index, label in enumerate(replay.policy.labels)},
+        gains=gains,
+        losses=losses,
+    )
+
+
+def _chart(curves: Mapping[str, Mapping[str, Sequence[float | None]]], measure: str) -> str:
+    figure = Figure(figsize=(5.4, 3.3), layout="constrained")
+    axes = figure.subplots()
+    for arm, (colour, style) in _LINES.items():
+        values = np.array(curves[arm][measure], float)
+        axes.plot(values, style, color=colour, linewidth=2.2 if arm == "patch" else 1.5, label=ARMS[arm])
+    axes.set_xlabel("Images learned before")
+    axes.set_title(MEASURES[measure], loc="left", fontweight="bold")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.margins(x=0, y=0.12)
+    if measure in _COUNTS:
+        axes.set_ylim(bottom=0)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.tick_params(length=0)
+    axes.grid(axis="y", color="#e3e7ee")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8.5)
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return _data_url(svg.getvalue(), "image/svg+xml")
+
+
+def _cases(replay: Replay) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """The images that memory helped most and hurt most, each as it went in the first shuffle."""
+    figures = {arm: measures(sums[0]) for arm, sums in tallies(replay, "first").items()}
+    # An image in which there is rightly nothing has no IoU, and is as good as can be.
+    before, after = (np.nan_to_num(figures[arm]["giou"], nan=100) for arm in ("none", "patch"))
+    gain = figures["none"]["fixes"] - figures["patch"]["fixes"] + (after - before) / 20
+    ranked = np.argsort(-gain, kind="stable").tolist()
+
+    def case(index: int) -> dict[str, Any]:
+        picture, truth = replay.examples[index].load(replay.policy)
+        scale = _PICTURE_SIDE / max(picture.shape)
+        pixels = resize(
+            picture.pixels, (max(1, round(picture.shape[0] * scale)), max(1, round(picture.shape[1] * scale)))
+        )
+        panels = [
+            ("No memory", replay.steps["none"][0][index].prediction.regions, before, figures["none"]),
+            ("With memory", replay.steps["patch"][0][index].prediction.regions, after, figures["patch"]),
+        ]
+
+        def draw(regions: Any) -> str:
+            return _data_url(encode_jpeg(draw_overlay(pixels, regions, labels=replay.policy.labels), 80), "image/jpeg")
+
+        return {
+            "name": replay.examples[index].name,
+            "learned": replay.orders[0].index(index),
+            "truth": draw(truth.regions),
+            "panels": [
+                {"title": title, "picture": draw(regions), "giou": giou[index], "fixes": int(own["fixes"][index])}
+                for title, regions, giou, own in panels
+            ],
+        }
+
+    helped = [case(index) for index in ranked[:_GAINS] if gain[index] > 0.05]
+    hurt = [case(index) for index in ranked[::-1][:_LOSSES] if gain[index] < -0.05]
+    return helped, hurt
+
+
+def _data_url(data: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
