@@ -1,0 +1,20 @@
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Any address but loopback needs INSIGHTSEG_PASSWORD.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 9090,
+    vlm: Annotated[
+        str | None, typer.Option(help="gemini, gemini:MODEL or openai:MODEL. Images are sent to it.")
+    ] = None,
+) -> None:
+    """Run the ML backend for Label Studio."""
+    from insightseg.server.run import run_server
+    from insightseg.settings import Settings
+
+    run_server(Settings.load(vlm=vlm), host, port)

@@ -1,0 +1,1 @@
+"""Background work. A job is a database row; Redis only tells job runners that one is waiting."""

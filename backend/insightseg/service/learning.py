@@ -1,0 +1,77 @@
+"""Jobs that turn annotations into episodes, and take them back."""
+
+import time
+
+from insightseg.jobs.model import Job, Priority
+from insightseg.jobs.runner import NotNow
+from insightseg.label_studio.annotations import decode, id_prefixes
+from insightseg.label_studio.config import parse_config
+from insightseg.label_studio.messages import Annotation, Task
+from insightseg.service.context import Context, policy_of
+from insightseg.service.gate import Lane
+from insightseg.service.projects import DAY, Project
+from insightseg.service.served import Served
+from insightseg_core.episodes import Origin, Review
+from insightseg_core.errors import InputError
+
+
+def episode_key(project: str, annotation: int | str) -> str:
+    return f"label-studio/{project}/{annotation}"
+
+
+def learn(context: Context, project: Project, job: Job) -> str:
+    task, annotation = Task.parse(job.payload["task"]), Annotation.parse(job.payload["annotation"])
+    key = episode_key(project.key, annotation.id)
+    origin = Origin(
+        key, job.payload["time"], annotation.teacher, task=str(task.id), ground_truth=annotation.ground_truth
+    )
+    memory = context.memory(project.memory)
+    if not memory.accepts(origin):
+        return "known"
+    if project.lessons is None:
+        context.settle(project)
+    if not annotation.reviewed:
+        memory.retract(key, tombstone=False)  # it may have been a real annotation before, and be one again
+        return "skipped"
+
+    fresh = job.priority is Priority.LESSON
+    config, policy = parse_config(project.config), policy_of(project)
+    picture = (context.open_images if fresh else context.batch_images).picture(task, config)
+    try:
+        submitted = decode(annotation.result, config, picture.shape)
+    except InputError as error:
+        raise InputError(f"annotation {annotation.id} of {task.name}: {error}") from error
+    served = _baseline(context, project, task, annotation)
+    shown = served.shown if served and served.image == picture.digest else None
+    if context.has_vlm and not job.payload["asked"] and not context.allow_background_vlm(project):
+        reason = "today's INSIGHTSEG_BACKGROUND_VLM_IMAGES are used up; Start Training learns the rest now"
+        raise NotNow(reason, DAY - time.time() % DAY)
+
+    with context.gate.slot(Lane.LESSON if fresh else Lane.BATCH):
+        context.engine.learn(Review(origin, picture, policy, submitted, shown), memory)
+        if fresh:  # a backlog is followed by one refit, not by one for each annotation
+            context.settle(context.projects[project.key])
+            context.engine.warm(memory)
+    return "learned"
+
+
+def retract(context: Context, project: Project, job: Job) -> str:
+    context.memory(project.memory).retract(episode_key(project.key, job.payload["annotation"]))
+    context.settle(project)
+    return "retracted"
+
+
+def analyse(context: Context, project: Project, job: Job) -> str:
+    return f"{context.engine.retry_analyses(context.memory(project.memory))} analysed"
+
+
+def _baseline(context: Context, project: Project, task: Task, annotation: Annotation) -> Served | None:
+    """The prediction that the annotator started from: by the ids of its regions, or else by Label Studio's link."""
+    if found := context.served.with_ids(project.key, task.id, id_prefixes(annotation.result)):
+        return found
+    latest = context.served.latest(project.key, task.id, annotation.time)
+    if annotation.parent_prediction is None or latest is None:
+        return None
+    studio = context.studio_of(project)
+    parent = studio.prediction(annotation.parent_prediction) if studio else None
+    return context.served.behind(project.key, task.id, parent) if parent else latest

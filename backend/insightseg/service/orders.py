@@ -1,0 +1,89 @@
+"""Every kind of job that the service orders, and what its row holds."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from insightseg.jobs.model import Job, Priority, jobs
+from insightseg.jobs.queue import Condition, jobs_of
+from insightseg.label_studio.messages import Annotation, Task
+
+
+class Kind(StrEnum):
+    LEARN = "learn"
+    RETRACT = "retract"
+    RECONCILE = "reconcile"
+    COMPARE = "compare"
+    ANALYSE = "analyse"
+    PREDICT = "predict"
+    REFRESH = "refresh"
+    PREPARE = "prepare"
+    SWEEP = "sweep"
+
+
+@dataclass(frozen=True)
+class Wish:
+    """How someone asked for predictions. The defaults are those of Retrieve Predictions."""
+
+    prelabel: bool = False
+    """Labelled tasks are passed over, and a failure that would repeat for each task ends the batch."""
+    refine: bool = False
+    recheck: bool = False
+    """Predict again although the task has a prediction of the present version."""
+    redo: bool = False
+    """Also where that prediction is refined, or a VLM's."""
+
+
+def task_subject(task: int) -> str:
+    return f"task {task}"
+
+
+def learn(project: str, task: Task, annotation: Annotation, priority: Priority, *, asked: bool = True) -> Job:
+    """Each revision is its own job, so that a late one cannot take the place of a newer."""
+    saved = annotation.time or time.time()
+    subject = f"annotation {annotation.id} of {task_subject(task.id)}, saved {datetime.fromtimestamp(saved, UTC)}"
+    payload = {"task": task.bare().model_dump(mode="json"), "annotation": annotation.model_dump(mode="json")}
+    return Job(project, Kind.LEARN, subject, priority, {**payload, "time": saved, "asked": asked})
+
+
+def lessons_of(project: str, task: int) -> Condition:
+    return jobs_of(project, Kind.LEARN) & jobs.c.subject.contains(f" of {task_subject(task)},")
+
+
+def retract(project: str, annotation: int) -> Job:
+    return Job(project, Kind.RETRACT, f"annotation {annotation}", Priority.LESSON, {"annotation": annotation})
+
+
+def reconcile(project: str, *, since: float | None = None, asked: bool = False) -> Job:
+    subject = "Start Training" if asked else "all tasks" if since is None else "recent changes"
+    return Job(project, Kind.RECONCILE, subject, Priority.RECONCILE, {"since": since, "asked": asked})
+
+
+def compare(project: str, origin: Job, learned: Mapping[int, list[int]]) -> Job:
+    """`learned` has, for each task of one page, the annotations that memory held before the page was listed."""
+    subject = f"tasks {min(learned)} to {max(learned)} ({origin.subject})"
+    payload = {"learned": list(learned.items()), "asked": origin.payload["asked"]}
+    return Job(project, Kind.COMPARE, subject, Priority.RECONCILE, payload)
+
+
+def analyse(project: str) -> Job:
+    return Job(project, Kind.ANALYSE, "corrections that the VLM has not explained", Priority.BACKLOG)
+
+
+def predict(project: str, task: int, wish: Wish, needs: str = "") -> Job:
+    return Job(project, Kind.PREDICT, task_subject(task), Priority.BATCH, {"task": task, "wish": asdict(wish)}, needs)
+
+
+def refresh(project: str, task: int, priority: Priority = Priority.SUCCESSOR) -> Job:
+    return Job(project, Kind.REFRESH, task_subject(task), priority, {"task": task})
+
+
+def prepare(project: str, after: int = 0) -> Job:
+    subject = "the tasks after the one opened last" if after else "the first unlabelled tasks"
+    return Job(project, Kind.PREPARE, subject, Priority.UPCOMING, {"after": after})
+
+
+def sweep(project: str) -> Job:
+    return Job(project, Kind.SWEEP, "unlabelled tasks with a prediction", Priority.SWEEP)

@@ -1,0 +1,59 @@
+"""What the service knows about a memory, for its page and for the commands."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import and_, delete, func, select
+
+from insightseg.jobs.model import State, jobs
+from insightseg.jobs.queue import PENDING, Condition, Queue
+from insightseg.service import orders
+from insightseg.service.schema import migrate, projects, served
+from insightseg_core.memory.database import Database
+
+
+@dataclass(frozen=True)
+class FailedJob:
+    id: int
+    kind: str
+    subject: str
+    attempts: int
+    error: str
+
+
+def projects_of(database: Database, memory: str) -> list[int]:
+    """Label Studio's ids of the projects that use a memory."""
+    with migrate(database).read() as connection:
+        return sorted(connection.scalars(select(projects.c.number).where(projects.c.memory == memory)))
+
+
+def waiting_jobs(database: Database, memory: str) -> dict[str, int]:
+    """How many jobs of each kind are queued or running."""
+    query = select(jobs.c.kind, func.count()).where(PENDING, _of(memory)).group_by(jobs.c.kind).order_by(jobs.c.kind)
+    with migrate(database).read() as connection:
+        return {row[0]: row[1] for row in connection.execute(query)}
+
+
+def failed_jobs(database: Database, memory: str) -> list[FailedJob]:
+    """The jobs that were set aside, newest first."""
+    columns = select(jobs.c.id, jobs.c.kind, jobs.c.subject, jobs.c.attempts, jobs.c.outcome)
+    query = columns.where(jobs.c.state == State.FAILED, _of(memory)).order_by(jobs.c.due.desc())
+    with migrate(database).read() as connection:
+        return [FailedJob(*row) for row in connection.execute(query)]
+
+
+def retry_job(database: Database, memory: str, id: int) -> bool:
+    """False if the memory has no such failed job."""
+    return 0 < id < 2**63 and Queue(migrate(database)).retry(and_(jobs.c.id == id, _of(memory))) > 0
+
+
+def forget_image(database: Database, digest: str) -> None:
+    """Drop the predictions that were served for an image, and unfinished lessons that hold its task's data."""
+    tasks = select(served.c.project, served.c.task).where(served.c.image == digest).distinct()
+    with migrate(database).write() as connection:
+        for project, task in connection.execute(tasks).all():
+            connection.execute(delete(jobs).where(orders.lessons_of(project, task)))
+        connection.execute(delete(served).where(served.c.image == digest))
+
+
+def _of(memory: str) -> Condition:
+    return jobs.c.project.in_(select(projects.c.key).where(projects.c.memory == memory))

@@ -1,0 +1,122 @@
+"""Jobs that post predictions through Label Studio's API: those that were asked for, and successors after a lesson."""
+
+import time
+from enum import StrEnum
+
+from insightseg.jobs.model import Claim, Job, Priority, jobs
+from insightseg.jobs.queue import PENDING, jobs_of
+from insightseg.jobs.runner import NotNow
+from insightseg.label_studio.client import LabelStudio, NotFoundError
+from insightseg.label_studio.messages import Task
+from insightseg.service import orders
+from insightseg.service.context import Context
+from insightseg.service.gate import Lane
+from insightseg.service.orders import Kind, Wish
+from insightseg.service.predicting import Draft, draft, hand_out, previous_of
+from insightseg.service.projects import Project
+from insightseg.service.served import Grade, newest_own
+from insightseg_core.agents.vlm.errors import VlmError
+from insightseg_core.errors import InputError, ModelError
+
+_STALE_SECONDS = 1  # after a slower prediction the task is read again
+
+
+class Outcome(StrEnum):
+    POSTED = "posted"
+    CURRENT = "up to date"
+    LABELLED = "already labelled"
+    IN_HAND = "being labelled"
+    GONE = "deleted"
+    CANCELLED = "not attempted"
+
+
+def reason_to_skip(context: Context, project: Project, task: Task, wish: Wish) -> Outcome | None:
+    """What can be told without predicting."""
+    stored = newest_own(task)
+    if wish.prelabel and task.is_labeled:
+        return Outcome.LABELLED
+    if stored is None:
+        return None
+    if wish.prelabel and task.drafts:
+        return Outcome.IN_HAND
+    if wish.redo:
+        return None
+    previous, wanted = previous_of(context, project.key, task), Grade.REFINED if wish.refine else context.grade
+    grade = previous.grade if previous else Grade.LOCAL
+    same_version = stored.model_version == project.version and not wish.recheck
+    return Outcome.CURRENT if grade is Grade.REFINED or grade > wanted or (grade == wanted and same_version) else None
+
+
+def predict(context: Context, project: Project, claim: Claim) -> str:
+    wish, studio = Wish(**claim.job.payload["wish"]), context.studio_of(project)
+    if studio is None:
+        raise InputError(f"project {project.number} is not in this process's LABEL_STUDIO_URL, or that is not set")
+    read_at, task = time.monotonic(), _read(studio, project, claim.job)
+    if task is None:
+        return Outcome.GONE
+    if reason := reason_to_skip(context, project, task, wish):
+        return reason
+    try:
+        made = draft(context, project, task, Lane.BATCH, refine=wish.refine, redo=wish.redo)
+    except (ModelError, VlmError) as error:
+        if not wish.prelabel or (isinstance(error, VlmError) and not error.stops_batch):
+            raise
+        context.queue.cancel(jobs_of(project.key, Kind.PREDICT) & (jobs.c.needs == claim.job.needs), Outcome.CANCELLED)
+        raise InputError(str(error)) from error
+    return Outcome.CURRENT if made.is_current else _post(context, studio, project, claim, task, made, read_at)
+
+
+def refresh(context: Context, project: Project, claim: Claim) -> str:
+    """Give an unlabelled task a successor if its masks would change."""
+    studio = context.studio_of(project)
+    if context.queue.count(PENDING & jobs_of(project.key, Kind.PREDICT) & (jobs.c.subject == claim.job.subject)):
+        return "left to the batch"
+    read_at, task = time.monotonic(), _read(studio, project, claim.job) if studio else None
+    stored = newest_own(task) if task else None
+    if studio is None or task is None or stored is None:
+        return Outcome.GONE
+    reason = reason_to_skip(context, project, task, Wish(prelabel=True))
+    if reason is None:
+        if context.grade is Grade.VLM and not context.allow_background_vlm(project):
+            return "past today's INSIGHTSEG_BACKGROUND_VLM_IMAGES"
+        made = draft(context, project, task, Lane.BATCH)
+        if not made.is_current:
+            return _post(context, studio, project, claim, task, made, read_at)
+    elif reason is not Outcome.CURRENT:
+        return reason
+    if claim.job.priority is Priority.UPCOMING and stored.model_version != project.version:
+        # Otherwise the label stream would ask again, and store the same masks a second time.
+        studio.restamp_prediction(stored.id, project.version)
+    return Outcome.CURRENT
+
+
+def sweep(context: Context, project: Project, job: Job) -> str:
+    studio, predicted = context.studio_of(project), context.served.tasks(project.key)
+    listed = studio.task_ids(project.number, unlabelled=True) if studio and predicted else []
+    ids = [task for task in listed if task in predicted]
+    if context.grade is Grade.VLM:
+        ids = ids[: context.settings.background_vlm_images]
+    context.queue.put(orders.refresh(project.key, task) for task in ids)
+    return f"{len(ids)} tasks"
+
+
+def _read(studio: LabelStudio, project: Project, job: Job) -> Task | None:
+    try:
+        return studio.task(project.number, job.payload["task"])
+    except NotFoundError:
+        return None
+
+
+def _post(
+    context: Context, studio: LabelStudio, project: Project, claim: Claim, task: Task, made: Draft, read_at: float
+) -> str:
+    """Label Studio has no way to post only once, so whatever might have posted meanwhile is checked for first."""
+    entry = hand_out(context, project, task, made, project.version)
+    if time.monotonic() - read_at > _STALE_SECONDS:
+        now = _read(studio, project, claim.job)
+        if now is None or (len(now.predictions), now.is_labeled) != (len(task.predictions), task.is_labeled):
+            raise NotNow("the task changed while it was predicted", 0)
+    if not context.queue.renew(claim):
+        raise NotNow("the task was opened, or another job runner took it", 0)
+    studio.create_prediction(task.id, entry)
+    return Outcome.POSTED

@@ -1,0 +1,86 @@
+"""One task's prediction, in the form that Label Studio takes."""
+
+import hashlib
+import json
+import secrets
+from dataclasses import dataclass, replace
+from typing import Any
+
+from insightseg.label_studio.config import parse_config
+from insightseg.label_studio.messages import PredictRequest, Task, prediction_entry
+from insightseg.label_studio.prompts import read_prompt, suggest
+from insightseg.label_studio.results import Encoded, encode
+from insightseg.service.context import Context, policy_of
+from insightseg.service.gate import Lane
+from insightseg.service.projects import Project
+from insightseg.service.served import Grade, Served, newest_own
+from insightseg_core.images import Picture
+from insightseg_core.regions import Prediction, Usage
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A prediction that has not been handed out yet."""
+
+    encoded: Encoded
+    record: Served
+    is_current: bool
+    """The task's newest prediction already has these masks."""
+
+
+def previous_of(context: Context, project: str, task: Task) -> Served | None:
+    return context.served.behind(project, task.id, newest_own(task))
+
+
+def draft(
+    context: Context, project: Project, task: Task, lane: Lane, *, refine: bool = False, redo: bool = False
+) -> Draft:
+    config, policy, memory = parse_config(project.config), policy_of(project), context.memory(project.memory)
+    picture = (context.open_images if lane is Lane.OPEN else context.batch_images).picture(task, config)
+    previous = previous_of(context, project.key, task)
+    grade = Grade.REFINED if refine else context.grade
+    if project.lessons is None:
+        context.settle(project)
+    if previous and not redo and previous.grade > grade and _still_fits(previous, picture, policy.labels):
+        prediction, grade = previous.shown, previous.grade
+    else:
+        with context.gate.slot(lane):
+            engine = context.engine
+            prediction = (
+                engine.refine(picture, policy, memory).best if refine else engine.predict(picture, policy, memory)
+            )
+    prediction = replace(prediction, usage=Usage())
+
+    # The id follows from the content, so that every server gives the same answer.
+    content = json.dumps([project.key, task.id, project.config, picture.digest, prediction.to_json()], default=float)
+    identity = hashlib.sha256(content.encode()).hexdigest()[:16]
+    sentences = {insight.id: insight.sentence for insight in memory.snapshot().insights}
+    encoded = encode(prediction, config, identity, sentences)
+    record = Served(identity, picture.digest, grade, encoded.shown)
+    if previous is None or not previous.looks_like(record):
+        return Draft(encoded, record, is_current=False)
+    if grade > previous.grade:  # the Supervisor found nothing to change, and need not be asked again
+        context.served.store(project.key, task.id, replace(previous, grade=grade))
+    return Draft(encoded, record, is_current=True)
+
+
+def hand_out(context: Context, project: Project, task: Task, made: Draft, version: str) -> dict[str, Any]:
+    if not context.memory(project.memory).is_purged(made.record.image):
+        context.served.store(project.key, task.id, made.record)
+    return prediction_entry(made.encoded, version)
+
+
+def answer_click(context: Context, project: Project, task: Task, request: PredictRequest) -> dict[str, Any]:
+    """A suggestion is not stored: memory did not predict it, so an object added with it still counts as missed."""
+    config = parse_config(project.config)
+    picture = context.open_images.picture(task, config, reuse=True)
+    prompt = read_prompt(request, config, picture.shape)
+    if prompt is None:
+        return prediction_entry(Encoded([], Prediction(picture.shape)), project.announced)
+    with context.gate.slot(Lane.CLICK):
+        mask = context.engine.segment(picture, box=prompt.box, points=prompt.points)
+    return prediction_entry(suggest(prompt, mask, config, f"smart_{secrets.token_hex(5)}"), project.announced)
+
+
+def _still_fits(previous: Served, picture: Picture, labels: tuple[str, ...]) -> bool:
+    return previous.image == picture.digest and all(region.label in labels for region in previous.shown.regions)

@@ -1,0 +1,62 @@
+"""Jobs that find what webhooks did not tell: Label Studio sends an event once, and only while it is connected."""
+
+from insightseg.jobs.model import Job, Priority, jobs
+from insightseg.jobs.queue import jobs_of
+from insightseg.service import orders
+from insightseg.service.context import Context
+from insightseg.service.learning import episode_key
+from insightseg.service.projects import Project
+from insightseg_core.episodes import Origin
+
+_PAGE = 50  # tasks to a job, so that a lesson never waits for a whole project to be read
+
+
+def reconcile(context: Context, project: Project, job: Job) -> str:
+    studio = context.studio_of(project, ask_again=True)
+    if studio is None:
+        return "not in Label Studio"
+    since, own = job.payload["since"], jobs.c.project == project.key
+    if job.payload["asked"]:
+        context.queue.retry(own & (jobs.c.kind != orders.Kind.PREDICT))
+    else:
+        context.queue.retry(own & (jobs.c.kind != orders.Kind.PREDICT) & ~jobs.c.final, afresh=False)
+
+    # Read before Label Studio is: an annotation that is in memory and then not there has been deleted.
+    memory, prefix = context.memory(project.memory), episode_key(project.key, "")
+    learned: dict[int, list[int]] = {}
+    for key, origin in memory.origins().items():
+        if key.startswith(prefix):
+            learned.setdefault(int(origin.task), []).append(int(key.removeprefix(prefix)))
+
+    ids = set(studio.task_ids(project.number, annotated=True, changed_since=since))
+    if learned.keys() - ids:
+        ids |= learned.keys() & set(studio.task_ids(project.number, changed_since=since))
+    ordered = sorted(ids)
+    pages = (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE))
+    wanted = [orders.compare(project.key, job, {task: learned.get(task, []) for task in page}) for page in pages]
+    if context.has_vlm and memory.unanalysed():
+        wanted.append(orders.analyse(project.key))
+    context.queue.put(wanted, revive=True)
+    return f"{len(ids)} tasks"
+
+
+def compare(context: Context, project: Project, job: Job) -> str:
+    """A task that is gone is not listed, and so keeps its lessons."""
+    studio = context.studio_of(project)
+    if studio is None:
+        return "not in Label Studio"
+    learned, memory = dict(job.payload["learned"]), context.memory(project.memory)
+    wanted = []
+    for task in studio.tasks(project.number, ids=list(learned)):
+        deleted = set(learned[task.id]) - {annotation.id for annotation in task.annotations}
+        wanted += [orders.retract(project.key, annotation) for annotation in deleted]
+        wanted += [
+            orders.learn(project.key, task, annotation, Priority.BACKLOG, asked=job.payload["asked"])
+            for annotation in task.annotations
+            if (annotation.reviewed or annotation.id in learned[task.id])
+            and memory.accepts(Origin(episode_key(project.key, annotation.id), annotation.time))
+        ]
+    context.queue.put(wanted)
+    if job.payload["asked"]:
+        context.queue.hasten(jobs_of(project.key, orders.Kind.LEARN) & jobs.c.subject.in_([j.subject for j in wanted]))
+    return f"{len(wanted)} missed"

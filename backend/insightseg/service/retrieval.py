@@ -1,0 +1,105 @@
+"""Answers `/predict` for a task that is being opened, or for many, before Label Studio stops waiting."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any
+
+from insightseg.jobs.failures import log_failure
+from insightseg.jobs.model import jobs
+from insightseg.jobs.queue import PENDING, jobs_of
+from insightseg.label_studio.client import LabelStudioError
+from insightseg.label_studio.messages import Task
+from insightseg.label_studio.settings import HOW_TO_CONNECT
+from insightseg.service import orders
+from insightseg.service.context import Context
+from insightseg.service.gate import Lane
+from insightseg.service.orders import Kind, Wish
+from insightseg.service.predicting import draft, hand_out
+from insightseg.service.projects import Project
+from insightseg_core.errors import InputError
+
+Entry = dict[str, Any] | None
+
+_STORING_SECONDS = 5  # Label Studio has stored an answer by then
+
+log = logging.getLogger(__name__)
+
+
+def open_task(context: Context, project: Project, task: Task) -> Entry:
+    """Always a prediction, even an unchanged one: the label stream shows none of an older version."""
+
+    def answer(task: Task) -> Entry:
+        informed = _with_instructions(context, project)
+        return hand_out(context, project, task, draft(context, informed, task, Lane.OPEN), project.announced)
+
+    # A job that posted a prediction meanwhile would leave the task with two.
+    own_jobs = jobs_of(project.key, Kind.PREDICT, Kind.REFRESH) & (jobs.c.subject == orders.task_subject(task.id))
+    context.queue.postpone(own_jobs, context.settings.predict_deadline)
+    try:
+        (future,) = _until_deadline(context, answer, [task])
+    finally:
+        context.queue.postpone(own_jobs, _STORING_SECONDS)
+    if future is None:
+        _queue_rest(context, project, [task])
+        return None
+    return future.result()
+
+
+def retrieve(context: Context, project: Project, tasks: Sequence[Task]) -> list[Entry]:
+    """What is ready by the deadline. The rest is posted later; a task whose masks are unchanged gets nothing."""
+    informed = _with_instructions(context, project)
+    queued = context.queue.subjects(PENDING & jobs_of(project.key, Kind.PREDICT) & context.can_run)
+
+    def answer(task: Task) -> Entry:
+        if orders.task_subject(task.id) in queued:
+            return None
+        made = draft(context, informed, task, Lane.BATCH)
+        return None if made.is_current else hand_out(context, project, task, made, project.announced)
+
+    entries: list[Entry] = []
+    rest = []
+    for task, future in zip(tasks, _until_deadline(context, answer, tasks), strict=True):
+        error = future.exception() if future else None
+        entries.append(future.result() if future and not error else None)
+        if error:
+            log_failure(log, f"predicting {task.name} of project {project.key}", error)
+        if (future is None or error) and not isinstance(error, InputError):
+            rest.append(task)
+    _queue_rest(context, project, [task for task in rest if orders.task_subject(task.id) not in queued])
+    return entries
+
+
+def _until_deadline(
+    context: Context, answer: Callable[[Task], Entry], tasks: Sequence[Task]
+) -> list[Future[Entry] | None]:
+    """None for each task that is unfinished at the deadline, or when the server is told to stop."""
+    deadline = time.monotonic() + context.settings.predict_deadline
+    pool = ThreadPoolExecutor(context.slots + 1, "predict")  # one more, which fetches while the others infer
+    futures = [pool.submit(answer, task) for task in tasks]
+    unfinished = set(futures)
+    while unfinished and (left := deadline - time.monotonic()) > 0:
+        unfinished = wait(unfinished, min(left, 1)).not_done
+        if context.stopping.is_set():
+            break
+    pool.shutdown(wait=False, cancel_futures=True)
+    return [None if future in unfinished else future for future in futures]
+
+
+def _queue_rest(context: Context, project: Project, tasks: Sequence[Task]) -> None:
+    if tasks and context.studio:
+        context.queue.put((orders.predict(project.key, task.id, Wish()) for task in tasks), revive=True)
+        log.info("project %s: %d predictions will be posted in the background", project.key, len(tasks))
+    elif tasks:
+        log.warning("project %s: %d tasks got no prediction in time; %s", project.key, len(tasks), HOW_TO_CONNECT)
+
+
+def _with_instructions(context: Context, project: Project) -> Project:
+    """Neither `/setup` nor `/predict` carries them, so the first prediction of a project asks."""
+    if project.instructions is not None or context.studio is None:
+        return project
+    with suppress(LabelStudioError):
+        context.studio_of(project)
+    return context.projects[project.key]

@@ -1,0 +1,191 @@
+"""The backend: Label Studio's three calls, and the threads and jobs behind them."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from typing import Any
+
+from insightseg import assembly
+from insightseg.jobs.broker import Broker
+from insightseg.jobs.loop import Loop
+from insightseg.jobs.model import Claim, Priority, jobs
+from insightseg.jobs.queue import Condition
+from insightseg.jobs.runner import Runner
+from insightseg.label_studio.config import parse_config
+from insightseg.label_studio.messages import Event, PredictRequest, SetupRequest, predict_reply, setup_reply
+from insightseg.label_studio.settings import HOW_TO_CONNECT
+from insightseg.service import learning, orders, posting, reconciling, retrieval
+from insightseg.service.context import Context
+from insightseg.service.orders import Kind
+from insightseg.service.predicting import answer_click
+from insightseg.service.preparing import Preparer
+from insightseg.service.projects import DAY
+from insightseg.service.upkeep import Upkeep
+from insightseg.settings import Settings
+from insightseg_core.errors import InputError
+from insightseg_core.memory.database import Database
+from insightseg_core.memory.memory import check_name
+from insightseg_core.pipeline import Engine
+
+_POLL_SECONDS = 1  # for what other processes write; this one's own jobs wake its threads at once
+_FOR_SERVERS = jobs.c.kind == Kind.PREPARE
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    """Thread-safe. `setup`, `predict` and `webhook` take the parsed JSON of a request and raise InsightSegError."""
+
+    def __init__(self, settings: Settings, database: Database, engine: Engine) -> None:
+        self._job_loops: list[Loop] = []
+        self._clock_loops: list[Loop] = []
+        self.context = Context(settings, database, engine, self._wake)
+        self.runner = Runner(self.context.queue, self._handle)
+        redis_url = self.context.settings.redis_url
+        self.broker = Broker(redis_url.get_secret_value()) if redis_url else None
+        self._preparer = Preparer(self.context)
+        self._upkeep = Upkeep(self.context)
+
+    @classmethod
+    def open(cls, settings: Settings | None = None) -> Service:
+        settings = settings or Settings.load()
+        database = assembly.open_database(settings)
+        return cls(settings, database, assembly.build_engine(settings, database))
+
+    def setup(self, body: Any) -> dict[str, Any]:
+        request = SetupRequest.parse(body)
+        parse_config(request.label_config).policy()
+        memory = check_name(request.memory) if request.memory else None
+        project = self.context.meet(request.project, request.label_config, memory=memory)
+        self._upkeep.note(project)
+        return setup_reply(self.context.projects.announce(project))
+
+    def predict(self, body: Any) -> dict[str, Any]:
+        request, context = PredictRequest.parse(body), self.context
+        project = None if request.label_config else context.projects.find(request.project)
+        if project is None:
+            parse_config(request.label_config)
+            project = self.context.meet(request.project, request.label_config)
+        if request.interactive:
+            return predict_reply(answer_click(context, project, task, request) for task in request.tasks)
+        if len(request.tasks) != 1:
+            return predict_reply(retrieval.retrieve(context, project, request.tasks))
+        entry = retrieval.open_task(context, project, request.tasks[0])
+        self._upkeep.note(project, opened=request.tasks[0].id)
+        return predict_reply([entry])
+
+    def webhook(self, body: Any) -> None:
+        """Returns only once what the event asks for is stored."""
+        event, context = Event.parse(body), self.context
+        if event.project is None:
+            if event.annotated or event.deleted_annotations or event.starts_training:
+                raise InputError(f"{event.action} names no project")
+            return
+        annotated = [(task, a) for task, a in event.annotated if a.reviewed or a.was_cancelled]
+        project = self.context.meet(event.project.uid, event.project.label_config or None, event.project.instructions)
+        # Many at once come from an import, which must not hold up what annotators are submitting.
+        alone = len(annotated) == 1
+        priority = Priority.LESSON if alone else Priority.BACKLOG
+        wanted = [orders.learn(project.key, task, annotation, priority, asked=alone) for task, annotation in annotated]
+        wanted += [orders.retract(project.key, annotation) for annotation in event.deleted_annotations]
+        context.queue.put(wanted)
+        if alone:  # the label stream opens a task that has a current prediction without asking us
+            self._upkeep.note(project, opened=annotated[0][0].id)
+        if event.starts_training and context.studio is None:
+            raise InputError(f"to learn from earlier annotations, {HOW_TO_CONNECT}")
+        if event.starts_training:
+            context.queue.put([orders.reconcile(project.key, asked=True)], revive=True)
+        if event.created_tasks and context.studio:  # annotations that are imported with their tasks send no event
+            recent = orders.reconcile(project.key, since=time.time() - DAY)
+            context.queue.put([recent, orders.prepare(project.key)], revive=True)
+
+    def start(self) -> None:
+        """Start a server's threads."""
+        context = self.context
+        context.projects.adopt_engine()
+        if context.studio is None:
+            log.warning(
+                "only tasks with data: or public URLs will work, and missed events are lost; %s", HOW_TO_CONNECT
+            )
+        if self.broker:
+            self.announce_jobs()
+        else:
+            urgent = jobs.c.priority == Priority.LESSON
+            self.run_jobs(urgent, threads=1)
+            self.run_jobs(~urgent & ~_FOR_SERVERS, threads=context.slots)
+        self.run_jobs(_FOR_SERVERS, threads=1)
+        self._clock_loops = [
+            Loop("upkeep", self._upkeep.tick, _POLL_SECONDS),
+            Loop("loading models", self._upkeep.warm, _POLL_SECONDS),
+        ]
+        for loop in self._clock_loops:
+            loop.thread.start()
+
+    def run_jobs(self, which: Condition, threads: int) -> None:
+        """Run jobs in threads of this process, until it is stopped."""
+        for _ in range(threads):
+            self._start_job_loop(
+                Loop("jobs", lambda: self.runner.run_next(which & self.context.can_run), _POLL_SECONDS)
+            )
+
+    def announce_jobs(self) -> None:
+        """Keep telling the RQ job runners about jobs that are due."""
+        self._start_job_loop(Loop("telling Redis", lambda: self._broker().announce(self._due()), _POLL_SECONDS))
+
+    def work(self, stopping: threading.Event) -> None:
+        """Be an RQ job runner."""
+        self._broker().work(lambda: self.runner.run_next(~_FOR_SERVERS & self.context.can_run), self._due, stopping)
+
+    def stop(self) -> None:
+        """Take no more jobs, and cut long requests short."""
+        self.context.stopping.set()
+        for loop in (*self._job_loops, *self._clock_loops):
+            loop.stop()
+
+    def close(self) -> None:
+        """Wait for the jobs in progress. Those that have not started stay in the database."""
+        self.stop()
+        for loop in (*self._job_loops, *self._clock_loops):
+            loop.thread.join()
+        self.context.database.close()
+
+    def _handle(self, claim: Claim) -> str:
+        context, job = self.context, claim.job
+        project = context.projects[job.project]
+        match Kind(job.kind):
+            case Kind.LEARN:
+                return learning.learn(context, project, job)
+            case Kind.RETRACT:
+                return learning.retract(context, project, job)
+            case Kind.ANALYSE:
+                return learning.analyse(context, project, job)
+            case Kind.RECONCILE:
+                return reconciling.reconcile(context, project, job)
+            case Kind.COMPARE:
+                return reconciling.compare(context, project, job)
+            case Kind.PREDICT:
+                return posting.predict(context, project, claim)
+            case Kind.REFRESH:
+                return posting.refresh(context, project, claim)
+            case Kind.SWEEP:
+                return posting.sweep(context, project, job)
+            case Kind.PREPARE:
+                return self._preparer.prepare(project, job)
+
+    def _start_job_loop(self, loop: Loop) -> None:
+        self._job_loops.append(loop)
+        loop.thread.start()
+
+    def _wake(self) -> None:
+        for loop in self._job_loops:
+            loop.wake()
+
+    def _due(self) -> int:
+        return self.context.queue.count_due(~_FOR_SERVERS & self.context.can_run)
+
+    def _broker(self) -> Broker:
+        if self.broker is None:
+            raise InputError("REDIS_URL is not set")
+        return self.broker

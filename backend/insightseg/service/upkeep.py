@@ -1,0 +1,68 @@
+"""What a server does by the clock."""
+
+import time
+
+from insightseg.jobs.queue import jobs_of
+from insightseg.service import orders
+from insightseg.service.context import Context, policy_of
+from insightseg.service.gate import Lane
+from insightseg.service.orders import Kind
+from insightseg.service.projects import DAY, Project
+
+_PRUNE_SECONDS = 3600
+
+
+class Upkeep:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._started = time.time()
+        self._pruned = 0.0
+        self._warmed: dict[str, object] = {}
+        self._opened: dict[str, int] = {}
+
+    def note(self, project: Project, opened: int = 0) -> None:
+        """Record that a project is in use, and which task was opened, at no cost to the request."""
+        self._warmed.setdefault(project.key, None)
+        if opened:
+            self._opened[project.key] = opened
+
+    def _look_ahead(self) -> None:
+        for key in list(self._opened):
+            self._context.queue.put([orders.prepare(key, self._opened.pop(key))], revive=True)
+
+    def tick(self) -> None:
+        """Memories also change through commands and pages, which send no event."""
+        context, now = self._context, time.time()
+        for project in context.projects.all():
+            context.settle(project)
+            if context.studio:
+                self._reconcile_if_due(project, now)
+        if context.studio:
+            self._look_ahead()
+        if now > self._pruned + _PRUNE_SECONDS:
+            context.queue.prune()
+            self._pruned = now
+
+    def warm(self) -> None:
+        """Load the models of projects in use, and refit their judges, before an annotator has to wait for it."""
+        context = self._context
+        for key in list(self._warmed):
+            project = context.projects[key]
+            memory = context.memory(project.memory)
+            state = project.config, project.instructions, memory.snapshot().digest
+            first = self._warmed[key] is None
+            if state != self._warmed[key] and (first or not context.queue.count_due(jobs_of(key, Kind.LEARN))):
+                self._warmed[key] = state
+                with context.gate.slot(Lane.BATCH):
+                    context.engine.warm(memory, policy_of(project))
+
+    def _reconcile_if_due(self, project: Project, now: float) -> None:
+        """Every task is compared at start and once a day; in between, only those that changed within a day."""
+        context, last = self._context, project.reconciled
+        restarted = last < self._started
+        if not restarted and now < last + 60 * context.settings.reconcile_minutes:
+            return
+        everything = restarted or now // DAY != last // DAY
+        wanted = [orders.reconcile(project.key, since=None if everything else last - DAY)]
+        context.queue.put(wanted + (context.after_new_version(project) if restarted else []), revive=True)
+        context.projects.mark_reconciled(project)
