@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 
-from sqlalchemy import ColumnElement, Connection, exists, select
+from sqlalchemy import ColumnElement, exists, select
 
 from insightseg_core.episodes import Episode, Origin
 from insightseg_core.errors import InputError
@@ -16,7 +16,7 @@ from insightseg_core.memory.evidence_cache import EvidenceCache
 from insightseg_core.memory.ledger import Ledger
 from insightseg_core.memory.model import Learned, Snapshot
 from insightseg_core.memory.snapshots import Account, Builder
-from insightseg_core.memory.writer import writing
+from insightseg_core.memory.writer import accepts, writing
 
 _episodes = schema.episodes.c
 
@@ -49,37 +49,13 @@ class Memory:
     def accepts(self, origin: Origin) -> bool:
         """False if the annotation was deleted, or a revision at least as new is stored."""
         with self.database.read() as connection:
-            return self._accepts(connection, origin)
+            return accepts(connection, self.name, origin)
 
     def save(self, episode: Episode, learned: Learned) -> bool:
         """Store an episode in place of any with its key. False if it is not accepted, or its image was purged."""
-        key, image = episode.origin.key, episode.picture.digest
-        body, pixels = records.write_body(episode), records.write_image(episode.picture)
-        content, summary = records.content_digest(image, body), records.summarise(episode)
+        prepared = records.prepare(episode)
         with writing(self.database, self.name) as writer:
-            if not self._accepts(writer.connection, episode.origin):
-                return False
-            stored = writer.stored(key)
-            if writer.rows(schema.purged, schema.purged.c.digest == image):
-                if not stored:
-                    writer.add(schema.tombstones, key=key)  # so that catching up does not fetch the image again
-                return False
-            columns = records.origin_columns(episode.origin)
-            if not stored or stored["content"] != content:
-                columns |= {"image": image, "content": content, "summary": summary, "held": writer.controls.paused}
-                writer.remove(schema.bodies, schema.bodies.c.key == key)
-                writer.add(schema.bodies, key=key, body=body)
-                writer.add(schema.images, digest=image, data=pixels)
-            same = stored and (stored["content"], stored["encoder"]) == (content, learned.encoder)
-            if not (stored and same and stored["analysed"] >= learned.analysed):
-                columns |= {"encoder": learned.encoder, "analysed": learned.analysed}
-                writer.replace_learned(key, stored, content, learned)
-            if stored:
-                writer.change_episodes(_episodes.key == key, **columns)
-                writer.release_image(stored["image"])
-            else:
-                writer.add(schema.episodes, revision=writer.revision, **columns)
-            return True
+            return writer.save(prepared, learned, held=writer.controls.paused)
 
     def relearn(self, origin: Origin, learned: Learned) -> None:
         """Replace what was derived from an episode, if that revision of it is still the stored one."""
@@ -91,10 +67,10 @@ class Memory:
     def retract(self, key: str, *, tombstone: bool = True) -> None:
         """Forget an episode and all it taught. A tombstone refuses the key from now on, even if it has yet to come."""
         with writing(self.database, self.name) as writer:
-            if stored := writer.stored(key):
-                writer.remove_episode(stored)
             if tombstone:
-                writer.add(schema.tombstones, key=key)
+                writer.bury(key)
+            elif stored := writer.stored(key):
+                writer.remove_episode(stored)
 
     def snapshot(self) -> Snapshot:
         return self.account().snapshot
@@ -154,10 +130,3 @@ class Memory:
         query = select(_episodes.time, _episodes.key).where(_episodes.memory == self.name, condition)
         with self.database.read() as connection:
             return [key for _, key in sorted(map(tuple, connection.execute(query)))]
-
-    def _accepts(self, connection: Connection, origin: Origin) -> bool:
-        buried = exists().where(schema.tombstones.c.memory == self.name, schema.tombstones.c.key == origin.key)
-        newer = exists().where(
-            _episodes.memory == self.name, _episodes.key == origin.key, _episodes.time >= origin.time
-        )
-        return not connection.scalar(select(buried | newer))

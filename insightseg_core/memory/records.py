@@ -11,7 +11,7 @@ from typing import Any
 
 from PIL import Image
 
-from insightseg_core.arrays import Floats, pack, unpack
+from insightseg_core.arrays import Arrays, Floats, pack, unpack
 from insightseg_core.corrections import Correction, Kind, issue_count
 from insightseg_core.episodes import Episode, Origin, Source
 from insightseg_core.guidelines import Policy, label_key
@@ -62,6 +62,25 @@ class Record:
     lessons: tuple[LessonRecord, ...]
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """An episode encoded for storing, which is done before the memory is locked."""
+
+    origin: Origin
+    image: str
+    pixels: bytes
+    body: Row
+    content: str
+    summary: Row
+
+
+def prepare(episode: Episode, pixels: bytes | None = None) -> Prepared:
+    """`pixels` is the working image, if it is already encoded."""
+    image, body = episode.picture.digest, _write_body(episode)
+    pixels = pixels or _write_image(episode.picture)
+    return Prepared(episode.origin, image, pixels, body, _content_digest(image, body), _summarise(episode))
+
+
 def fingerprint(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
@@ -75,7 +94,7 @@ def read_origin(row: Row) -> Origin:
     return Origin(row["key"], row["time"], **{**row["origin"], "source": Source(row["origin"]["source"])})
 
 
-def write_body(episode: Episode) -> dict[str, Any]:
+def _write_body(episode: Episode) -> dict[str, Any]:
     return {
         "name": episode.picture.name,
         "shape": list(episode.picture.shape),
@@ -100,7 +119,7 @@ def read_episode(row: Row, body: Row, image: bytes) -> Episode:
     )
 
 
-def content_digest(image: str, body: Row) -> str:
+def _content_digest(image: str, body: Row) -> str:
     """Leaves out what teaches nothing: the file's name, regions' ids and the cost of the prediction."""
     regions = body["served"]["regions"], body["submitted"], body["ignored"]
     unnamed = [[{**region, "id": ""} for region in group] for group in regions]
@@ -111,12 +130,12 @@ def evidence_digest(content: str, encoder: str) -> str:
     return fingerprint(content, encoder)[:32]
 
 
-def summarise(episode: Episode) -> dict[str, Any]:
+def _summarise(episode: Episode) -> dict[str, Any]:
     edits = issue_count(correction.kind for correction in episode.corrections)
     return {"labels": episode.policy.labels, "edits": edits, "outcomes": find_outcomes(episode)}
 
 
-def write_image(picture: Picture) -> bytes:
+def _write_image(picture: Picture) -> bytes:
     """Lossless, so that vectors recomputed from it equal those of the original, under whose digest they are cached."""
     out = io.BytesIO()
     Image.fromarray(picture.pixels).save(out, "WEBP", lossless=True, method=0, quality=0)
@@ -136,9 +155,15 @@ def write_lesson(key: str, lesson: Lesson) -> dict[str, Any]:
     }
 
 
+def read_lesson(about: Row, vectors: Arrays, crop: bytes) -> Lesson:
+    subject = Kind(about["kind"]), about["label"], about["previous_label"]
+    directive, xyxy = Directive(**about["directive"]), tuple(about["xyxy"])
+    return Lesson(about["index"], *subject, directive, xyxy, vectors["text"], vectors["patch"], vectors["image"], crop)
+
+
 def read_record(row: Row, lesson_rows: Iterable[Row]) -> Record:
     origin, summary = read_origin(row), row["summary"]
-    lessons = (_read_lesson(lesson, origin, row["encoder"]) for lesson in lesson_rows)
+    lessons = (_lesson_record(lesson, origin, row["encoder"]) for lesson in lesson_rows)
     return Record(
         origin,
         row["image"],
@@ -167,7 +192,7 @@ def read_wording(row: Row) -> Wording:
     return replace(wording, kind=Kind(wording.kind))
 
 
-def _read_lesson(row: Row, origin: Origin, encoder: str) -> LessonRecord:
+def _lesson_record(row: Row, origin: Origin, encoder: str) -> LessonRecord:
     about, vectors = row["about"], unpack(row["vectors"])
     subject = Kind(about["kind"]), about["label"], about["previous_label"]
     wording = Wording(wording_id(about), row["id"], *subject, encoder, vectors["text"])

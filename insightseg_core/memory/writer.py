@@ -10,11 +10,21 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, select, update
 
 from insightseg_core.arrays import pack
+from insightseg_core.episodes import Origin
 from insightseg_core.memory import schema
 from insightseg_core.memory.controls import Controls, Override
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.model import Learned
-from insightseg_core.memory.records import Row, evidence_digest, read_record, wording_id, write_lesson, write_wording
+from insightseg_core.memory.records import (
+    Prepared,
+    Row,
+    evidence_digest,
+    origin_columns,
+    read_record,
+    wording_id,
+    write_lesson,
+    write_wording,
+)
 
 
 @dataclass(frozen=True)
@@ -46,10 +56,52 @@ class Writer:
         own = update(schema.memories).where(schema.memories.c.name == self.name)
         self.connection.execute(own.values(controls=controls.to_json()))
 
+    def bury(self, key: str) -> None:
+        """Remove an episode, and refuse its key from now on."""
+        if stored := self.stored(key):
+            self.remove_episode(stored)
+        self.add(schema.tombstones, key=key)
+
+    def purge(self, image: str) -> int:
+        """Remove an image's episodes and refuse it from now on. Gives the number of episodes."""
+        keys = [row["key"] for row in self.rows(schema.episodes, schema.episodes.c.image == image)]
+        for key in keys:
+            self.bury(key)
+        self.remove(schema.wordings, schema.wordings.c.image == image)
+        self.add(schema.purged, digest=image)
+        usage = schema.vlm_usage  # its rows stay, because they add up to the spending cap
+        self.connection.execute(update(usage).where(usage.c.image == image).values(reply=None, task=""))
+        return len(keys)
+
     def add_override(self, override: Override) -> None:
         table = schema.overrides
         last = self.connection.scalar(select(func.max(table.c.position)).where(table.c.memory == self.name))
         self.add(table, position=(last or 0) + 1, override=override.to_json())
+
+    def save(self, episode: Prepared, learned: Learned, *, held: bool) -> bool:
+        key, stored = episode.origin.key, self.stored(episode.origin.key)
+        if not accepts(self.connection, self.name, episode.origin):
+            return False
+        if self.rows(schema.purged, schema.purged.c.digest == episode.image):
+            if not stored:
+                self.add(schema.tombstones, key=key)  # so that catching up does not fetch the image again
+            return False
+        columns = origin_columns(episode.origin)
+        if not stored or stored["content"] != episode.content:
+            columns |= {"image": episode.image, "content": episode.content, "summary": episode.summary, "held": held}
+            self.remove(schema.bodies, schema.bodies.c.key == key)
+            self.add(schema.bodies, key=key, body=episode.body)
+            self.add(schema.images, digest=episode.image, data=episode.pixels)
+        same = stored and (stored["content"], stored["encoder"]) == (episode.content, learned.encoder)
+        if not (stored and same and stored["analysed"] >= learned.analysed):
+            columns |= {"encoder": learned.encoder, "analysed": learned.analysed}
+            self.replace_learned(key, stored, episode.content, learned)
+        if stored:
+            self.change_episodes(schema.episodes.c.key == key, **columns)
+            self._release_image(stored["image"])
+        else:
+            self.add(schema.episodes, revision=self.revision, **columns)
+        return True
 
     def replace_learned(self, key: str, stored: Row | None, content: str, learned: Learned) -> None:
         rows = [write_lesson(key, lesson) for lesson in learned.lessons]
@@ -65,9 +117,9 @@ class Writer:
         self._remove_learned(stored, staying=set())
         for table in (schema.episodes, schema.bodies):
             self.remove(table, table.c.key == stored["key"])
-        self.release_image(stored["image"])
+        self._release_image(stored["image"])
 
-    def release_image(self, digest: str) -> None:
+    def _release_image(self, digest: str) -> None:
         used = exists().where(schema.episodes.c.memory == self.name, schema.episodes.c.image == digest)
         self.remove(schema.images, schema.images.c.digest == digest, ~used)
 
@@ -81,6 +133,13 @@ class Writer:
                 self.add(table, time=stored["time"], image=stored["image"], **write_wording(lesson.wording))
         for derived in (schema.lessons, schema.evidence):
             self.remove(derived, derived.c.key == stored["key"])
+
+
+def accepts(connection: Connection, name: str, origin: Origin) -> bool:
+    episodes, tombstones = schema.episodes.c, schema.tombstones.c
+    buried = exists().where(tombstones.memory == name, tombstones.key == origin.key)
+    newer = exists().where(episodes.memory == name, episodes.key == origin.key, episodes.time >= origin.time)
+    return not connection.scalar(select(buried | newer))
 
 
 @contextmanager

@@ -1,0 +1,290 @@
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from insightseg.cli.terminal import err, out, plain, progress
+from insightseg_core.errors import InputError
+
+if TYPE_CHECKING:
+    from insightseg_core.memory.steering import Steering
+
+app = typer.Typer()
+insights = typer.Typer(help="Read and steer a memory.", no_args_is_help=True)
+app.add_typer(insights, name="insights")
+
+_CONTROLS = "A team lead's controls"
+
+MemoryName = Annotated[str, typer.Option("--memory", help="The memory's name.")]
+Id = Annotated[str, typer.Argument(help="An insight's id, or its first four or more characters.")]
+Ids = Annotated[list[str], typer.Argument(help="Insights' ids.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Annotator = Annotated[str, typer.Argument(help="As `insights show` names the teachers.")]
+
+
+class Switch(StrEnum):
+    ON = "on"
+    OFF = "off"
+
+
+@contextmanager
+def _steering(name: str, *, must_exist: bool = True) -> Iterator[Steering]:
+    """A misspelt name is an error, or else it would pause or purge a memory that nobody uses."""
+    from insightseg.cli.memory_output import open_store
+    from insightseg.pages.catalogue import memory_names
+    from insightseg_core.memory.memory import Memory
+    from insightseg_core.memory.steering import Steering
+
+    with open_store() as database:
+        if must_exist and name not in (known := memory_names(database)):
+            hint = f"choose with --memory from: {', '.join(known)}" if known else "none has been taught yet"
+            raise InputError(f"there is no memory {name!r}; {hint}")
+        yield Steering(Memory(database, name))
+
+
+def _say(text: str) -> None:
+    out.print(plain(text))
+
+
+@insights.command("list")
+def list_insights(memory: MemoryName = "default", as_json: Json = False) -> None:
+    """List the insights, in every state."""
+    from insightseg.cli.memory_output import insight_json, print_insights
+
+    with _steering(memory, must_exist=False) as steering:
+        account = steering.memory.account()
+    if not account.snapshot.insights:
+        err.print(plain(f"Memory {memory!r} has no insights. `insightseg memories` lists the memories."))
+    if as_json:
+        print(json.dumps([insight_json(insight) for insight in account.snapshot.insights], indent=2))
+    else:
+        print_insights(account)
+
+
+@insights.command()
+def show(
+    id: Id,
+    memory: MemoryName = "default",
+    as_json: Json = False,
+    crops: Annotated[Path | None, typer.Option(help="Write its anchors' crops into this folder.")] = None,
+) -> None:
+    """Show one insight: its sentence, teachers, tasks and counts."""
+    from insightseg.cli.memory_output import insight_json, print_insight
+    from insightseg_core.memory.steering import find_insight
+
+    with _steering(memory) as steering:
+        account = steering.memory.account()
+        insight = find_insight(account, id)
+        for number, anchor in enumerate(insight.anchors, 1):
+            if crops:
+                _write(crops / f"{insight.id}-{number}.jpg", steering.memory.crop(anchor.lesson))
+    if as_json:
+        print(json.dumps(insight_json(insight), indent=2))
+    else:
+        print_insight(account, insight)
+
+
+@insights.command()
+def edit(
+    id: Id,
+    text: Annotated[str, typer.Argument(help="The new sentence. An empty one undoes earlier edits.")],
+    memory: MemoryName = "default",
+) -> None:
+    """Change an insight's sentence."""
+    with _steering(memory) as steering:
+        steering.edit(id, text)
+    _say(f"Edited {id}.")
+
+
+@insights.command()
+def merge(id: Id, others: Ids, memory: MemoryName = "default") -> None:
+    """Fold other insights into the first, which keeps its sentence and state."""
+    with _steering(memory) as steering:
+        steering.merge(id, others)
+    _say(f"Merged {', '.join(others)} into {id}.")
+
+
+@insights.command()
+def split(id: Id, memory: MemoryName = "default") -> None:
+    """Undo the merges that made an insight."""
+    with _steering(memory) as steering:
+        steering.split(id)
+    _say(f"Split {id}.")
+
+
+@insights.command()
+def retire(ids: Ids, memory: MemoryName = "default") -> None:
+    """Stop insights from steering predictions."""
+    with _steering(memory) as steering:
+        steering.retire(*ids)
+    _say(f"Retired {', '.join(ids)}.")
+
+
+@insights.command()
+def restore(ids: Ids, memory: MemoryName = "default") -> None:
+    """Make retired or stale insights active again."""
+    with _steering(memory) as steering:
+        steering.restore(*ids)
+    _say(f"Restored {', '.join(ids)}.")
+
+
+@insights.command()
+def approve(ids: Ids, memory: MemoryName = "default") -> None:
+    """Let pending insights steer predictions."""
+    with _steering(memory) as steering:
+        steering.approve(*ids)
+    _say(f"Approved {', '.join(ids)}.")
+
+
+@insights.command()
+def status(memory: MemoryName = "default") -> None:
+    """Show edits per image, the controls, the queue, failed jobs and where annotators contradict each other."""
+    from insightseg.cli.memory_output import print_status
+
+    with _steering(memory) as steering:
+        print_status(steering.memory)
+
+
+@insights.command("export")
+def export(
+    file: Annotated[
+        Path | None, typer.Argument(help="Where to write. Markdown is printed if this is left out.")
+    ] = None,
+    memory: MemoryName = "default",
+    markdown: Annotated[bool, typer.Option("--markdown", help="Only the active sentences; implied by .md.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
+) -> None:
+    """Write the whole memory, images included, to one file; or its insights as Markdown."""
+    from insightseg_core.memory.markdown import to_markdown
+    from insightseg_core.memory.transfer import export_memory
+
+    if file and file.exists() and not force:
+        raise InputError(f"{file} exists; choose another name, or overwrite it with --force")
+    with _steering(memory) as steering:
+        if file is None:
+            if not markdown:
+                raise InputError("name the file to write, or give --markdown")
+            print(to_markdown(steering.memory.snapshot().insights), end="")
+        elif markdown or file.suffix.lower() in (".md", ".markdown"):
+            _write(file, to_markdown(steering.memory.snapshot().insights).encode())
+            _say(f"Wrote the active insights to {file}.")
+        else:
+            with progress() as bar:
+                task = bar.add_task("Exporting")
+                count = export_memory(steering.memory, file, lambda done, n: bar.update(task, completed=done, total=n))
+            _say(f"Episodes written to {file}: {count}.")
+
+
+@insights.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(help="A file that `insights export` wrote.")],
+    memory: MemoryName = "default",
+    merge: Annotated[bool, typer.Option("--merge", help="Add to a memory that already has episodes.")] = False,
+) -> None:
+    """Read an exported memory."""
+    from insightseg_core.memory.transfer import import_memory
+
+    with _steering(memory, must_exist=False) as steering, progress() as bar:
+        task = bar.add_task("Checking and importing")
+        count = import_memory(
+            steering.memory, file, merge=merge, report=lambda done, n: bar.update(task, completed=done, total=n)
+        )
+    _say(f"Episodes imported into memory {memory!r}: {count}.")
+
+
+@insights.command(rich_help_panel=_CONTROLS)
+def pause(memory: MemoryName = "default") -> None:
+    """Pause learning. Annotations are still stored, and count once it resumes."""
+    with _steering(memory) as steering:
+        steering.pause(True)
+    _say("Learning is paused.")
+
+
+@insights.command(rich_help_panel=_CONTROLS)
+def resume(memory: MemoryName = "default") -> None:
+    """Resume learning."""
+    with _steering(memory) as steering:
+        steering.pause(False)
+    _say("Learning has resumed.")
+
+
+@insights.command(rich_help_panel=_CONTROLS)
+def require_approval(switch: Annotated[Switch, typer.Argument()] = Switch.ON, memory: MemoryName = "default") -> None:
+    """Keep new insights out of use until they are approved."""
+    with _steering(memory) as steering:
+        steering.require_approval(switch is Switch.ON)
+    _say("New insights wait for approval." if switch is Switch.ON else "New insights are used at once.")
+
+
+@insights.command(rich_help_panel=_CONTROLS)
+def exclude(annotator: Annotator, memory: MemoryName = "default") -> None:
+    """Stop counting an annotator's episodes, past and future."""
+    with _steering(memory) as steering:
+        count = steering.exclude(annotator)
+    _say(f"Excluded {annotator}. Their episodes so far: {count or 'none, so check the spelling'}.")
+
+
+@insights.command(rich_help_panel=_CONTROLS)
+def include(annotator: Annotator, memory: MemoryName = "default") -> None:
+    """Count an excluded annotator's episodes again."""
+    with _steering(memory) as steering:
+        steering.include(annotator)
+    _say(f"Included {annotator}.")
+
+
+@insights.command(rich_help_panel=_CONTROLS)
+def rename_label(old: str, new: str, memory: MemoryName = "default") -> None:
+    """Rename a label, keeping its lessons."""
+    with _steering(memory) as steering:
+        steering.rename_label(old, new)
+    _say(f"Renamed {old} to {new}. Use the new name in the labelling config or --labels too.")
+
+
+@insights.command(rich_help_panel=_CONTROLS)
+def purge(
+    image: Annotated[str, typer.Argument(help="The image's file, or its task as `insights show` lists it.")],
+    memory: MemoryName = "default",
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
+    """Erase an image with all that came from it, and never learn from it again."""
+    from insightseg.pages.purge import purge_image
+    from insightseg.settings import Settings
+    from insightseg_core.images import SUFFIXES, read_picture
+
+    with _steering(memory) as steering:
+        is_file = Path(image).suffix.lower() in SUFFIXES and Path(image).is_file()
+        digest = read_picture(image).digest if is_file else steering.find_image(image)
+        if not yes:
+            typer.confirm(plain(f"Purge {image} from memory {memory!r}? This cannot be undone"), abort=True)
+        count = purge_image(steering.memory, Settings.load().home, digest)
+    _say(f"Purged {image}. Episodes erased: {count}.")
+
+
+@insights.command(rich_help_panel=_CONTROLS)
+def retry(
+    jobs: Annotated[list[int] | None, typer.Argument(help="As `insights status` lists them. Default: all.")] = None,
+    memory: MemoryName = "default",
+) -> None:
+    """Queue failed jobs again."""
+    from insightseg.service.overview import failed_jobs, retry_job
+
+    with _steering(memory) as steering:
+        database = steering.memory.database
+        chosen = jobs or [job.id for job in failed_jobs(database, memory)]
+        if unknown := [str(job) for job in chosen if not retry_job(database, memory, job)]:
+            raise InputError(f"memory {memory!r} has no failed job {', '.join(unknown)}")
+    _say(f"Jobs queued again: {len(chosen)}.")
+
+
+def _write(file: Path, data: bytes) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from error

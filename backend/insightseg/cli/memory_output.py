@@ -1,0 +1,106 @@
+"""What the memory pages show, for a terminal."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from rich.filesize import decimal
+from rich.table import Table
+
+from insightseg.assembly import open_database
+from insightseg.cli.terminal import out, plain
+from insightseg.pages import words
+from insightseg.pages.catalogue import Entry
+from insightseg.pages.chart import edits_chart
+from insightseg.service.overview import failed_jobs, waiting_jobs
+from insightseg.settings import Settings
+from insightseg_core.memory.database import Database
+from insightseg_core.memory.disagreements import find_disagreements
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.model import Insight
+from insightseg_core.memory.snapshots import Account
+
+
+def open_store() -> closing[Database]:
+    return closing(open_database(Settings.load()))
+
+
+def insight_json(insight: Insight) -> dict[str, Any]:
+    return {**vars(insight), "anchors": len(insight.anchors), "sentence": insight.sentence}
+
+
+def print_insights(account: Account) -> None:
+    for insight in account.snapshot.insights:
+        subject = f"{insight.label} {words.mistake(insight)}"
+        _print(
+            f"{insight.id}  {insight.state:<7}  {subject}; {words.count(insight.lessons, 'lesson')}, {_use(insight)}"
+        )
+        _print(f"    {insight.text}", style="bold")
+
+
+def print_insight(account: Account, insight: Insight) -> None:
+    _print(insight.text, style="bold")
+    facts = [
+        ("Id", insight.id),
+        ("State", insight.state),
+        ("Mistake", f"{insight.label} {words.mistake(insight)}"),
+        ("Guideline", insight.rule),
+        ("Lessons", f"{insight.lessons}, with {words.count(len(insight.anchors), 'anchor')}"),
+        ("Taught by", ", ".join(words.teachers(account.lessons[insight.id]))),
+        ("Tasks", words.some(insight.tasks, 50)),
+        ("Use", _use(insight)),
+        *(("Reason", reason) for reason in insight.reasons[-10:]),
+    ]
+    _print_facts(facts)
+
+
+def print_status(memory: Memory) -> None:
+    account = memory.account()
+    controls, chart = account.controls, edits_chart(account)
+    held = words.count(sum(record.held for record in account.records), "episode")
+    waiting = waiting_jobs(memory.database, memory.name)
+    facts = [
+        ("Episodes", f"{len(account.records)}, of which {len(account.counted)} count"),
+        ("Edits", f"{chart.latest:.1f} an image lately, {chart.earliest:.1f} at first" if chart else ""),
+        ("Learning", f"paused, with {held} waiting" if controls.paused else "on"),
+        ("Approval", "required" if controls.require_approval else "not required"),
+        ("Excluded", ", ".join(controls.excluded)),
+        *(("Renamed", f"{rename.old} to {rename.new}") for rename in controls.renames),
+        ("Queue", ", ".join(f"{count} {kind}" for kind, count in waiting.items()) or "empty"),
+        *(
+            ("Failed", f"job {job.id}, {job.kind} {job.subject}: {job.error}")
+            for job in failed_jobs(memory.database, memory.name)
+        ),
+        *(("Conflict", f"{found.summary} ({words.some(found.tasks)})") for found in find_disagreements(memory)),
+    ]
+    _print_facts(facts)
+
+
+def print_memories(entries: Sequence[Entry]) -> None:
+    if not entries:
+        _print("There is no memory yet. `insightseg learn` or a connected project makes one.")
+        return
+    table = Table("Memory", "Projects", "Episodes", "Insights", "Size", box=None, pad_edge=False)
+    table.columns[0].overflow = "fold"
+    for entry in entries:
+        name = f"{entry.name} (paused)" if entry.paused else entry.name
+        insights = f"{entry.active} active of {entry.insights}"
+        table.add_row(
+            plain(name), words.some(entry.projects) or "-", str(entry.episodes), insights, decimal(entry.bytes)
+        )
+    out.print(table, soft_wrap=False)
+
+
+def _use(insight: Insight) -> str:
+    return f"fired {insight.fired}, upheld {insight.upheld}, overruled {insight.overruled}"
+
+
+def _print_facts(facts: Sequence[tuple[str, str]]) -> None:
+    for name, value in facts:
+        if value:
+            _print(f"{name:<10} {value}")
+
+
+def _print(line: str, style: str | None = None) -> None:
+    """Always one line, so that no text can pass for another insight."""
+    out.print(plain(line).replace("\n", " "), style=style)

@@ -1,0 +1,92 @@
+"""Gathers what each page shows, and renders it. Every value is escaped, and the pages have no script."""
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from insightseg.pages import words
+from insightseg.pages.catalogue import Entry, describe
+from insightseg.pages.chart import edits_chart
+from insightseg.service.overview import failed_jobs, waiting_jobs
+from insightseg_core.episodes import Source
+from insightseg_core.memory.disagreements import find_disagreements
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.model import Insight, State
+from insightseg_core.memory.snapshots import Account
+from insightseg_core.memory.steering import MAX_SENTENCE, can_merge
+
+_LESSONS_SHOWN = 100
+_FAILURES_SHOWN = 50
+
+
+def address(name: str) -> str:
+    return f"/memories/{quote(name, safe='')}"
+
+
+_templates = Environment(
+    loader=PackageLoader("insightseg.pages"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(words=words, address=address, max_sentence=MAX_SENTENCE)
+_templates.filters["jpeg_url"] = lambda jpeg: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+
+
+def index_page(entries: Sequence[Entry]) -> str:
+    return _render("index.html", entries=entries)
+
+
+def error_page(message: str, back: str) -> str:
+    return _render("error.html", message=message, back=back)
+
+
+def memory_page(memory: Memory, notice: str) -> str:
+    account, failed = memory.account(), failed_jobs(memory.database, memory.name)
+    controls, insights = account.controls, sorted(account.snapshot.insights, key=lambda insight: -insight.lessons)
+    by_people = [record for record in account.records if record.origin.source is Source.PERSON]
+    annotators = Counter(record.origin.teacher for record in by_people if record.origin.teacher)
+    policies = {controls.present_names(record.labels, record.origin.time) for record in account.records}
+    return _render(
+        "memory.html",
+        **_about(memory, account, notice),
+        entry=describe(memory),
+        controls=controls,
+        held=sum(record.held for record in account.records),
+        by_state={state.value: [insight for insight in insights if insight.state is state] for state in State},
+        chart=edits_chart(account),
+        disagreements=find_disagreements(memory),
+        annotators=[(name, count) for name, count in annotators.most_common() if not controls.excludes(name)],
+        labels=sorted({label for labels in policies for label in labels}),
+        waiting=waiting_jobs(memory.database, memory.name),
+        failed=failed[:_FAILURES_SHOWN],
+        failures=len(failed),
+    )
+
+
+def insight_page(memory: Memory, account: Account, insight: Insight, notice: str) -> str:
+    return _render(
+        "insight.html",
+        **_about(memory, account, notice),
+        insight=insight,
+        lessons=account.lessons[insight.id][::-1][:_LESSONS_SHOWN],
+        merged=len(account.decided[insight.id].groups) > 1,
+        edited=bool(account.decided[insight.id].text),
+        siblings=[other for other in account.snapshot.insights if can_merge(insight, other)],
+        overruled_in=[record.origin for record, counts in account.firings[insight.id] if counts.overruled][::-1],
+    )
+
+
+def _about(memory: Memory, account: Account, notice: str) -> dict[str, Any]:
+    teachers = {name: words.teachers(lessons) for name, lessons in account.lessons.items()}
+    return {"name": memory.name, "here": address(memory.name), "teachers": teachers, "notice": notice}
+
+
+def _render(template: str, **values: Any) -> str:
+    page = _templates.get_template(template).render(values)
+    return page.encode(errors="replace").decode()  # a file's name may hold bytes that are not text

@@ -1,0 +1,41 @@
+"""How the pages and the commands put a memory's things into words."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from insightseg_core.corrections import Kind
+from insightseg_core.episodes import Origin, Source
+from insightseg_core.memory.model import Insight
+from insightseg_core.memory.records import LessonRecord
+
+_KINDS = {
+    Kind.MISSED: "was missed",
+    Kind.FALSE: "was not wanted",
+    Kind.PART_ADDED: "lacked a part",
+    Kind.PART_ERASED: "had a part too many",
+}
+
+
+def mistake(insight: Insight) -> str:
+    return _KINDS.get(insight.kind) or f"was served as {insight.previous_label}"
+
+
+def teacher(origin: Origin) -> str:
+    return "the Supervisor" if origin.source is Source.SUPERVISOR else origin.teacher or "an unnamed annotator"
+
+
+def teachers(lessons: Sequence[LessonRecord]) -> list[str]:
+    return list(dict.fromkeys(teacher(lesson.origin) for lesson in lessons))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[object], most: int = 6) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest
+
+
+def date(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%d %b %Y}".lstrip("0")

@@ -1,0 +1,222 @@
+"""The file that moves a memory between machines: a zip of JSON, pictures and safetensors.
+
+Members are read by name into memory and checked. Nothing is extracted, unpickled or run.
+"""
+
+from __future__ import annotations
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from safetensors import SafetensorError
+
+from insightseg_core.arrays import Floats, unpack
+from insightseg_core.episodes import Source
+from insightseg_core.errors import InputError, LimitError
+from insightseg_core.images import WORKING_SIDE
+from insightseg_core.limits import MAX_REGIONS
+from insightseg_core.masks import Mask
+from insightseg_core.memory import records
+from insightseg_core.memory.controls import Controls, Override
+from insightseg_core.memory.model import Directive, EvidencePart, Learned
+from insightseg_core.memory.records import Prepared
+
+FORMAT = 1
+MANIFEST = "insightseg-memory.json"
+MAX_MEMBER_BYTES = 64 * 2**20
+MAX_EXPANSION = 20  # an export is not compressed; this leaves room for one that was zipped again
+_MAX_MASK_PIXELS = 2**28  # in the boxes of one episode's masks
+_MAX_TIME = 253_402_300_799  # the end of the year 9999
+
+_Name = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=500)]
+_Time = Annotated[float, Field(ge=0, le=_MAX_TIME)]
+_Side = Annotated[int, Field(ge=1, le=2**31)]
+_Kind = Literal["missed", "false", "relabelled", "part_added", "part_erased"]
+_Box = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+
+
+class _Subject(BaseModel):
+    kind: _Kind
+    label: str
+    previous_label: str | None
+
+
+class _WordingAbout(_Subject):
+    lesson: str
+    encoder: str
+
+
+class _Wording(BaseModel):
+    id: _Name
+    time: _Time
+    image: _Name
+    about: _WordingAbout
+
+
+class Manifest(BaseModel):
+    name: str
+    episodes: int = Field(ge=0)
+    controls: Controls
+    overrides: list[Override]
+    tombstones: list[_Name]
+    purged: list[_Name]
+    wordings: list[_Wording]
+
+
+class _Lesson(_Subject):
+    index: int = Field(ge=0)
+    xyxy: _Box
+    directive: Directive
+
+
+class _Origin(BaseModel):
+    teacher: str
+    source: Source
+    task: str
+    ground_truth: bool
+
+
+class _Marked(BaseModel, strict=True):
+    """The fields that regions, suppressions and corrections share."""
+
+    label: str
+    note: str = ""
+    insights: list[_Name]
+
+
+class _Served(BaseModel):
+    regions: list[_Marked] = Field(max_length=MAX_REGIONS)
+    suppressed: list[_Marked] = Field(max_length=MAX_REGIONS)
+
+
+class _Body(BaseModel):
+    name: str
+    shape: tuple[_Side, _Side]
+    served: _Served
+    submitted: list[_Marked] = Field(max_length=MAX_REGIONS)
+    ignored: list[_Marked] = Field(max_length=MAX_REGIONS)
+    corrections: list[_Marked] = Field(max_length=4 * MAX_REGIONS)
+
+
+class _Episode(BaseModel):
+    key: _Name
+    time: _Time
+    origin: _Origin
+    image: _Name
+    encoder: _Name
+    analysed: bool
+    held: bool
+    body: _Body
+    lessons: list[_Lesson]
+    evidence: set[EvidencePart]
+
+
+class Archive:
+    """An export, open for reading. Within `open_archive`, any fault in it is an InputError."""
+
+    def __init__(self, members: zipfile.ZipFile, size: int) -> None:
+        self._members = members
+        self._allowance = MAX_EXPANSION * size + MAX_MEMBER_BYTES
+        self.sizes: dict[tuple[str, str], int] = {}
+        """The length of each encoder's text, patch and image vectors."""
+        data = json.loads(self._read(MANIFEST))
+        if data["format"] != FORMAT:
+            raise InputError(f"it has format {data['format']!r:.20}, and this InsightSeg reads {FORMAT}; upgrade it")
+        self.manifest = Manifest.model_validate(data)
+
+    def wordings(self) -> Iterator[dict[str, Any]]:
+        for number, wording in enumerate(self.manifest.wordings):
+            vector = self._read(f"wordings/{number}.safetensors")
+            self.check_vector(wording.about.encoder, "text", unpack(vector)["text"])
+            yield {**wording.model_dump(), "vector": vector}
+
+    def episodes(self) -> Iterator[tuple[Prepared, Learned, bool]]:
+        """Each with whether it was held by a pause."""
+        for number in range(self.manifest.episodes):
+            folder = f"episodes/{number}"
+            data = json.loads(self._read(f"{folder}/episode.json"))
+            about = _Episode.model_validate(data)
+            shape, pixels = _check_masks(data["body"]), self._read(f"{folder}/image.webp")
+            episode = records.read_episode(about.model_dump(), data["body"], pixels)
+            if episode.picture.working_shape != shape:
+                raise ValueError(f"the image in {folder} does not have its masks' size")
+            lessons = []
+            for position, lesson in enumerate(about.lessons):
+                vectors = unpack(self._read(f"{folder}/{position}.safetensors"))
+                for name in ("text", "patch", "image"):
+                    self.check_vector(about.encoder, name, vectors[name])
+                if lesson.index >= len(episode.corrections):
+                    raise ValueError(f"a lesson in {folder} has no correction")
+                lessons.append(
+                    records.read_lesson(lesson.model_dump(), vectors, self._read(f"{folder}/{position}.jpg"))
+                )
+            evidence = {part: unpack(self._read(f"{folder}/{part}.safetensors")) for part in about.evidence}
+            learned = Learned(about.encoder, tuple(lessons), evidence, about.analysed)
+            yield records.prepare(episode, pixels), learned, about.held
+
+    def check_vector(self, encoder: str, name: str, vector: Floats) -> None:
+        size = self.sizes.setdefault((encoder, name), vector.size)
+        if vector.shape != (size,) or vector.dtype.kind != "f" or not np.isfinite(vector).all():
+            raise ValueError(f"a {name} vector does not fit its encoder")
+
+    def _read(self, name: str) -> bytes:
+        member = self._members.getinfo(name)
+        self._allowance -= member.file_size
+        if member.file_size > MAX_MEMBER_BYTES or self._allowance < 0:
+            raise LimitError(
+                f"{name} is past the limit of {MAX_MEMBER_BYTES >> 20} MiB a member, "
+                f"or of {MAX_EXPANSION} times the file's size in all"
+            )
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others inflate with no bound
+            raise ValueError(f"{name} has an unsupported compression")
+        with self._members.open(member) as file:
+            return file.read(member.file_size)
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[Archive]:
+    try:
+        with zipfile.ZipFile(path) as members:
+            yield Archive(members, path.stat().st_size)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from error
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{path} is a damaged export of a memory: {where}: {problem['msg']}") from error
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        SafetensorError,
+        ArithmeticError,
+        AttributeError,
+        EOFError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise InputError(f"{path} is not a whole export of a memory: {error!s:.200}") from error
+
+
+def _check_masks(body: dict[str, Any]) -> tuple[int, ...]:
+    """Gives the working shape, having made sure that the masks have it and fit in memory."""
+    shape = tuple(body["served"]["shape"])
+    marked = (*body["served"]["regions"], *body["submitted"], *body["ignored"], *body["corrections"])
+    pixels = 0
+    for rle in (each[name] for each in marked for name in ("mask", "previous_mask") if each.get(name)):
+        if tuple(rle["size"]) != shape or max(shape) > WORKING_SIDE:
+            raise ValueError("a mask does not have its image's size")
+        pixels += Mask.from_rle(rle).pixels.size
+        if pixels > _MAX_MASK_PIXELS:
+            raise LimitError(f"the masks of one episode span more than {_MAX_MASK_PIXELS // 10**6} megapixels")
+    return shape

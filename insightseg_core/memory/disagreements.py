@@ -1,0 +1,150 @@
+"""Where annotators contradict each other: the holes in the guidelines."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import combinations, islice
+
+import numpy as np
+
+from insightseg_core.corrections import Kind, find_corrections
+from insightseg_core.episodes import Origin, Source
+from insightseg_core.images import encode_jpeg
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.model import Insight
+from insightseg_core.memory.records import LessonRecord, Record
+from insightseg_core.memory.snapshots import Account
+
+_LISTED = 20  # of each sort
+_PAIRS = 200  # the newest pairs of annotations of one image that are compared
+_LESSONS = 500  # the newest of each label and kind that are compared
+_LOOK_ALIKE = 0.85  # a cosine of pooled patches, well above that at which an insight is recalled
+
+_OPPOSITE = {Kind.FALSE: Kind.MISSED, Kind.PART_ERASED: Kind.PART_ADDED, Kind.RELABELLED: Kind.RELABELLED}
+_DIFFERENCES = {
+    Kind.MISSED: "{later} labelled a {label} region that {earlier} left out.",
+    Kind.FALSE: "{earlier} labelled a {label} region that {later} left out.",
+    Kind.RELABELLED: "{earlier} labelled as {previous} what {later} labelled as {label}.",
+    Kind.PART_ADDED: "{later} included a part of a {label} region that {earlier} left out.",
+    Kind.PART_ERASED: "{earlier} included a part of a {label} region that {later} left out.",
+}
+_DEEDS = {
+    Kind.MISSED: "added a {label} region",
+    Kind.FALSE: "deleted a {label} region",
+    Kind.RELABELLED: "changed {previous} to {label}",
+    Kind.PART_ADDED: "added a part to a {label} region",
+    Kind.PART_ERASED: "erased a part of a {label} region",
+}
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    summary: str
+    tasks: tuple[str, ...]
+    insights: tuple[str, ...]
+    crops: tuple[bytes, ...]
+    """JPEGs of what is in dispute."""
+
+
+def find_disagreements(memory: Memory) -> list[Disagreement]:
+    account = memory.account()
+    sorts = _on_one_image(memory, account), _on_look_alikes(memory, account), _on_insights(memory, account)
+    return [found for sort in sorts for found in islice(sort, _LISTED)]
+
+
+def _on_one_image(memory: Memory, account: Account) -> Iterator[Disagreement]:
+    on_image: defaultdict[str, list[Record]] = defaultdict(list)
+    for record in reversed(account.records):
+        if _named(record.origin) and not account.controls.excludes(record.origin.teacher):
+            on_image[record.image].append(record)
+    pairs = (pair for records in on_image.values() for pair in combinations(records, 2))
+    for later, earlier in islice((p for p in pairs if p[0].origin.teacher != p[1].origin.teacher), _PAIRS):
+        labels = (account.controls.present_names(it.labels, it.origin.time) for it in (earlier, later))
+        if found := _compare(memory, earlier, later, *labels):
+            yield found
+
+
+@lru_cache(maxsize=2 * _PAIRS)
+def _compare(
+    memory: Memory, earlier: Record, later: Record, earlier_labels: tuple[str, ...], later_labels: tuple[str, ...]
+) -> Disagreement | None:
+    """The largest difference between two annotations, in the labels that both were asked for."""
+    sides, shared = [], set(earlier_labels) & set(later_labels)
+    for record, labels in ((earlier, earlier_labels), (later, later_labels)):
+        if (episode := memory.episode(record.origin.key)) is None:
+            return None
+        now = dict(zip(record.labels, labels, strict=True))
+        sides.append([replace(r, label=now[r.label], id="") for r in episode.submitted if now.get(r.label) in shared])
+        picture = episode.picture
+    edits = [edit for edit in find_corrections(picture.working_shape, *sides) if edit.kind is not Kind.BOUNDARY]
+    if not edits:
+        return None
+    edit = max(edits, key=lambda edit: edit.mask.area)
+    summary = _DIFFERENCES[edit.kind].format(
+        earlier=earlier.origin.teacher, later=later.origin.teacher, label=edit.label, previous=edit.previous_label
+    )
+    crop = encode_jpeg(picture.crop(picture.surround(edit.mask.xyxy, 1.4)), quality=75)
+    return Disagreement(f"On the same image, {summary}", _tasks(earlier.origin, later.origin), (), (crop,))
+
+
+def _on_look_alikes(memory: Memory, account: Account) -> Iterator[Disagreement]:
+    """Two people made opposite corrections to things that look the same."""
+    insights = account.snapshot.insights
+    images = {record.origin.key: record.image for record in account.counted}
+    current = {episode.origin.key for episode in account.snapshot.episodes}
+    subjects: defaultdict[tuple[Kind, str, str | None], list[tuple[Insight, LessonRecord]]] = defaultdict(list)
+    for insight in insights:
+        lessons = (it for it in account.lessons[insight.id] if _named(it.origin) and it.origin.key in current)
+        subjects[insight.kind, insight.label, insight.previous_label] += [(insight, lesson) for lesson in lessons]
+    seen = set()
+    for (kind, label, previous), taught in subjects.items():
+        if kind not in _OPPOSITE:
+            continue
+        opposite = subjects.get((kind, previous, label) if previous else (_OPPOSITE[kind], label, None), [])
+        for (one, a), (other, b) in _alike(taught, opposite):
+            differ = a.origin.teacher != b.origin.teacher and images[a.origin.key] != images[b.origin.key]
+            if differ and (pair := frozenset((one.id, other.id))) not in seen:
+                seen.add(pair)
+                summary = f"{a.origin.teacher} {_deed(one)}, and on a look-alike {b.origin.teacher} {_deed(other)}."
+                crops = memory.crop(a.id), memory.crop(b.id)
+                yield Disagreement(summary, _tasks(a.origin, b.origin), (one.id, other.id), crops)
+
+
+def _alike(
+    some: Sequence[tuple[Insight, LessonRecord]], others: Sequence[tuple[Insight, LessonRecord]]
+) -> Iterator[tuple[tuple[Insight, LessonRecord], tuple[Insight, LessonRecord]]]:
+    """Pairs of lessons whose patches match, closest first."""
+    some, others = (sorted(side, key=lambda pair: pair[1].origin.time)[-_LESSONS:] for side in (some, others))
+    if some and others:
+        rows, columns = (np.array([lesson.patch_vector for _, lesson in side]) for side in (some, others))
+        cosines = rows @ columns.T
+        close = np.argwhere(cosines >= _LOOK_ALIKE)[np.argsort(-cosines[cosines >= _LOOK_ALIKE], kind="stable")]
+        yield from ((some[row], others[column]) for row, column in close.tolist())
+
+
+def _on_insights(memory: Memory, account: Account) -> Iterator[Disagreement]:
+    """Someone undid the work of an insight that only others taught."""
+    for insight in sorted(account.snapshot.insights, key=lambda insight: -insight.overruled):
+        teachers = dict.fromkeys(it.origin.teacher for it in account.lessons[insight.id] if _named(it.origin))
+        overruling = (record.origin for record, counts in account.firings[insight.id] if counts.overruled)
+        against = [origin for origin in overruling if _named(origin) and origin.teacher not in teachers]
+        if teachers and against:
+            names = ", ".join(dict.fromkeys(origin.teacher for origin in against))
+            summary = f"{names} overruled what {', '.join(teachers)} taught: {insight.text}"
+            crops = tuple(memory.crop(anchor.lesson) for anchor in insight.anchors[:2])
+            yield Disagreement(summary, _tasks(*against), (insight.id,), crops)
+
+
+def _named(origin: Origin) -> bool:
+    return origin.source is Source.PERSON and bool(origin.teacher)
+
+
+def _deed(insight: Insight) -> str:
+    return _DEEDS[insight.kind].format(label=insight.label, previous=insight.previous_label)
+
+
+def _tasks(*origins: Origin) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(origin.task for origin in origins if origin.task))

@@ -1,0 +1,22 @@
+"""Insights as Markdown, under a heading for each label, which is how guidelines tie a rule to a label."""
+
+import re
+from collections.abc import Iterable
+
+from insightseg_core.memory.model import Insight, State
+
+
+def to_markdown(insights: Iterable[Insight]) -> str:
+    """The active insights, those with most lessons first."""
+    active = sorted((it for it in insights if it.state is State.ACTIVE), key=lambda insight: -insight.lessons)
+    lines = ["# Learned from corrections"]
+    for label in sorted({insight.label for insight in active}):
+        lines += ["", f"## {_literal(label)}", ""]
+        lines += [f"- {_literal(insight.text)}" for insight in active if insight.label == label]
+    return "\n".join(lines) + "\n"
+
+
+def _literal(text: str) -> str:
+    line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
+    escaped = re.sub(r"[\\`*_\[\]<>&#|~]|^[-+]", r"\\\g<0>", line)
+    return re.sub(r"^(\d+)([.)])", r"\1\\\2", escaped)

@@ -1,0 +1,152 @@
+"""What a person can do to a memory. The next snapshot, in any process, follows."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from insightseg_core.errors import InputError, LimitError
+from insightseg_core.guidelines import label_key
+from insightseg_core.memory import schema
+from insightseg_core.memory.controls import Action, Override, Rename
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.model import Insight, State
+from insightseg_core.memory.snapshots import Account
+from insightseg_core.memory.writer import writing
+
+MAX_SENTENCE = 1_000
+_LEAST_PREFIX = 4
+
+
+def find_insight(account: Account, name: str) -> Insight:
+    """By its id, an id that it had before, or the start of either."""
+    aliases, name = account.snapshot.aliases, name.strip().lower()
+    found = {now for alias, now in aliases.items() if len(name) >= _LEAST_PREFIX and alias.startswith(name)}
+    if len(found) != 1:
+        raise InputError(f"there is {'more than one' if found else 'no'} insight {name[:40]!r} in this memory")
+    return next(insight for insight in account.snapshot.insights if insight.id in found)
+
+
+def can_merge(a: Insight, b: Insight) -> bool:
+    return a is not b and (a.kind, a.label, a.previous_label) == (b.kind, b.label, b.previous_label)
+
+
+class Steering:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+
+    def edit(self, name: str, text: str) -> None:
+        """Give an insight another sentence, or with no text its own again."""
+        if len(text) > MAX_SENTENCE:
+            raise LimitError(f"the sentence has {len(text)} characters; the limit is {MAX_SENTENCE}")
+        self._override("edit", [name], " ".join(text.split()))
+
+    def merge(self, target: str, others: Sequence[str]) -> None:
+        """Fold insights into `target`, which keeps its id, sentence and state."""
+        account = self.memory.account()
+        kept = find_insight(account, target)
+        for other in (find_insight(account, name) for name in others):
+            if other is kept:
+                raise InputError(f"insight {kept.id} cannot be merged with itself")
+            if not can_merge(kept, other):
+                raise InputError(f"insights {kept.id} and {other.id} differ in label or kind, so they cannot be merged")
+        self._override("merge", [target, *others])
+
+    def split(self, name: str) -> None:
+        """Undo the merges that made an insight."""
+        account = self.memory.account()
+        if len(account.decided[find_insight(account, name).id].groups) < 2:
+            raise InputError(f"insight {name} was not made by a merge")
+        self._override("split", [name])
+
+    def retire(self, *names: str) -> None:
+        self._override("retire", names)
+
+    def restore(self, *names: str) -> None:
+        """Make retired or stale insights active, until people overrule them anew."""
+        self._override("restore", names)
+
+    def approve(self, *names: str) -> None:
+        self._override("approve", names)
+
+    def pause(self, paused: bool = True) -> None:
+        """Episodes that arrive while learning is paused are stored, and count once it resumes."""
+        with writing(self.memory.database, self.memory.name) as writer:
+            writer.set_controls(replace(writer.controls, paused=paused))
+            if not paused:
+                writer.change_episodes(schema.episodes.c.held, held=False)
+
+    def require_approval(self, required: bool = True) -> None:
+        """The insights that exist now count as approved."""
+        account = self.memory.account()
+        present = [insight for insight in account.snapshot.insights if insight.state is not State.PENDING]
+        with writing(self.memory.database, self.memory.name) as writer:
+            if required and not writer.controls.require_approval and present:
+                writer.add_override(Override("approve", _wordings(account, present)))
+            writer.set_controls(replace(writer.controls, require_approval=required))
+
+    def exclude(self, teacher: str) -> int:
+        """Stop counting an annotator's episodes, past and future. Gives how many are stored."""
+        if not (teacher := teacher.strip()):
+            raise InputError("name the annotator to exclude")
+        with writing(self.memory.database, self.memory.name) as writer:
+            if not writer.controls.excludes(teacher):
+                writer.set_controls(replace(writer.controls, excluded=(*writer.controls.excluded, teacher)))
+        return sum(origin.teacher.casefold() == teacher.casefold() for origin in self.memory.origins().values())
+
+    def include(self, teacher: str) -> None:
+        with writing(self.memory.database, self.memory.name) as writer:
+            rest = tuple(name for name in writer.controls.excluded if name.casefold() != teacher.strip().casefold())
+            if rest == writer.controls.excluded:
+                raise InputError(f"{teacher!r} is not excluded")
+            writer.set_controls(replace(writer.controls, excluded=rest))
+
+    def rename_label(self, old: str, new: str) -> None:
+        account, new = self.memory.account(), new.strip()
+        policies = {account.controls.present_names(it.labels, it.origin.time) for it in account.records}
+        with_old = [keys for labels in policies if label_key(old) in (keys := set(map(label_key, labels)))]
+        if not new:
+            raise InputError("give the label's new name")
+        if not with_old:
+            known = ", ".join(sorted({label for labels in policies for label in labels})) or "none yet"
+            raise InputError(f"memory {self.memory.name!r} has no label {old!r}; its labels are: {known}")
+        if label_key(new) != label_key(old) and all(label_key(new) in keys for keys in with_old):
+            raise InputError(f"{new!r} is already a label beside {old!r}, and renaming does not join two labels")
+        with writing(self.memory.database, self.memory.name) as writer:
+            renames = (*writer.controls.renames, Rename(old.strip(), new, time.time()))
+            writer.set_controls(replace(writer.controls, renames=renames))
+
+    def find_image(self, task: str) -> str:
+        """The digest of the stored image that has this task, as insights list it, or this digest."""
+        records = self.memory.account().records
+        found = sorted({record.image for record in records if task in (record.origin.task, record.image)})
+        if not found:
+            raise InputError(f"memory {self.memory.name!r} has no episode of task or file {task!r}")
+        if len(found) > 1:
+            raise InputError(f"{task!r} stands for several images; give one of these digests: {', '.join(found)}")
+        return found[0]
+
+    def purge(self, image: str) -> int:
+        """Erase an image, by its digest, with all that came from it, for good. Gives the number of episodes."""
+        records = self.memory.account().records
+        taught = [(lesson.wording.id, record.image == image) for record in records for lesson in record.lessons]
+        only_here = {name for name, here in taught if here} - {name for name, here in taught if not here}
+        with writing(self.memory.database, self.memory.name) as writer:
+            for row in writer.rows(schema.overrides):  # an edited sentence may describe the image
+                if only_here.issuperset(row["override"]["wordings"]):
+                    writer.remove(schema.overrides, schema.overrides.c.position == row["position"])
+            count = writer.purge(image)
+        self.memory.database.scrub()
+        return count
+
+    def _override(self, action: Action, names: Sequence[str], text: str = "") -> None:
+        account = self.memory.account()
+        if wordings := _wordings(account, [find_insight(account, name) for name in names]):
+            with writing(self.memory.database, self.memory.name) as writer:
+                writer.add_override(Override(action, wordings, text, account.records[-1].origin.time))
+
+
+def _wordings(account: Account, insights: Sequence[Insight]) -> tuple[str, ...]:
+    groups = (group for insight in insights for group in account.decided[insight.id].groups)
+    return tuple(wording for group in groups for wording in group.wordings)

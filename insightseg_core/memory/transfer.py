@@ -1,0 +1,130 @@
+"""Exporting a whole memory to a file, and importing it elsewhere."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sqlalchemy import ColumnElement, Connection, Table, select
+
+from insightseg_core.errors import InputError
+from insightseg_core.memory import schema
+from insightseg_core.memory.archive import FORMAT, MANIFEST, Archive, open_archive
+from insightseg_core.memory.controls import Controls
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.records import Row
+from insightseg_core.memory.writer import writing
+
+Report = Callable[[int, int], object]
+"""Is told the steps done and the steps in all."""
+
+
+def export_memory(memory: Memory, path: Path, report: Report = lambda *_: None) -> int:
+    """Write the memory as it is at one moment, and give the number of episodes. `path` appears only when whole."""
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
+            with memory.database.read() as connection, zipfile.ZipFile(Path(folder, "part"), "w") as members:
+                for name, data in _members(connection, memory.name, report):
+                    members.writestr(name, data)
+                count = sum(name.endswith("/episode.json") for name in members.namelist())
+            Path(folder, "part").replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    return count
+
+
+def import_memory(memory: Memory, path: Path, *, merge: bool = False, report: Report = lambda *_: None) -> int:
+    """Read an export, and give the number of episodes stored. The whole file is checked before anything is written.
+
+    With `merge` the memory may already have episodes: of two with one key the newer stays, and deletes hold.
+    """
+    account = memory.account()
+    if account.records and not merge:
+        raise InputError(f"memory {memory.name!r} is not empty: import under another name, or merge into it")
+    with open_archive(path) as archive:
+        for own in (lesson for record in account.records for lesson in record.lessons[:1]):
+            for name, vector in ("text", own.wording.vector), ("patch", own.patch_vector), ("image", own.image_vector):
+                archive.sizes[own.wording.encoder, name] = vector.size
+        total = archive.manifest.episodes
+        for _ in archive.wordings():
+            pass
+        for done, _ in enumerate(archive.episodes(), 1):
+            report(done, 2 * total)
+
+    stored = 0
+    with open_archive(path) as archive:
+        _import_decisions(memory, archive, fresh=not account.records)
+        for done, (episode, learned, held) in enumerate(archive.episodes(), total + 1):
+            with writing(memory.database, memory.name) as writer:  # one at a time, so that a running server can write
+                stored += writer.save(episode, learned, held=held and writer.controls.paused)
+            report(done, 2 * total)
+    return stored
+
+
+def _import_decisions(memory: Memory, archive: Archive, *, fresh: bool) -> None:
+    """These go first, so that a retired insight is not in use while the episodes arrive."""
+    manifest, theirs = archive.manifest, archive.manifest.controls
+    with writing(memory.database, memory.name) as writer:
+        ours = writer.controls
+        ours = replace(
+            ours,
+            paused=ours.paused or (fresh and theirs.paused),
+            require_approval=ours.require_approval or (fresh and theirs.require_approval),
+            excluded=tuple(dict.fromkeys(ours.excluded + theirs.excluded)),
+            renames=tuple(dict.fromkeys(ours.renames + theirs.renames)),
+        )
+        writer.set_controls(ours)
+        known = {json.dumps(row["override"], sort_keys=True) for row in writer.rows(schema.overrides)}
+        for override in manifest.overrides:
+            if json.dumps(override.to_json(), sort_keys=True) not in known:
+                writer.add_override(override)
+        for wording in archive.wordings():
+            if not writer.rows(schema.purged, schema.purged.c.digest == wording["image"]):
+                writer.add(schema.wordings, **wording)
+        for key in manifest.tombstones:
+            writer.bury(key)
+        for image in manifest.purged:
+            writer.purge(image)
+
+
+def _members(connection: Connection, name: str, report: Report) -> Iterator[tuple[str, bytes | str]]:
+    def rows(table: Table, *conditions: ColumnElement[bool]) -> Sequence[Row]:
+        query = select(table).where(table.c.memory == name, *conditions).order_by(*table.primary_key)
+        return connection.execute(query).mappings().all()
+
+    episodes, wordings = rows(schema.episodes), rows(schema.wordings)
+    controls = connection.scalar(select(schema.memories.c.controls).where(schema.memories.c.name == name))
+    manifest = {
+        "format": FORMAT,
+        "name": name,
+        "episodes": len(episodes),
+        "controls": controls or Controls().to_json(),
+        "overrides": [row["override"] for row in rows(schema.overrides)],
+        "tombstones": [row["key"] for row in rows(schema.tombstones)],
+        "purged": [row["digest"] for row in rows(schema.purged)],
+        "wordings": [{column: row[column] for column in ("id", "time", "image", "about")} for row in wordings],
+    }
+    yield MANIFEST, json.dumps(manifest)
+    for number, wording in enumerate(wordings):
+        yield f"wordings/{number}.safetensors", wording["vector"]
+    for number, episode in enumerate(episodes):
+        folder = f"episodes/{number}"
+        (body,), lessons, evidence = (
+            rows(table, table.c.key == episode["key"]) for table in (schema.bodies, schema.lessons, schema.evidence)
+        )
+        about = {
+            column: episode[column] for column in ("key", "time", "origin", "image", "encoder", "analysed", "held")
+        }
+        parts = {"lessons": [row["about"] for row in lessons], "evidence": [row["part"] for row in evidence]}
+        yield f"{folder}/episode.json", json.dumps({**about, "body": body["body"], **parts})
+        yield f"{folder}/image.webp", rows(schema.images, schema.images.c.digest == episode["image"])[0]["data"]
+        for position, lesson in enumerate(lessons):
+            yield f"{folder}/{position}.safetensors", lesson["vectors"]
+            yield f"{folder}/{position}.jpg", lesson["crop"]
+        for part in evidence:
+            yield f"{folder}/{part['part']}.safetensors", part["data"]
+        report(number + 1, len(episodes))
