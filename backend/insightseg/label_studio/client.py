@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from datetime import UTC, datetime
+from itertools import count, islice
 from typing import Any
 
 from insightseg.label_studio.messages import Project, StoredPrediction, Task
@@ -58,11 +59,15 @@ class LabelStudio(Session):
         ids: Sequence[int] | None = None,
         annotated: bool = False,
         unlabelled: bool = False,
+        changed_since: float | None = None,
     ) -> list[int]:
-        """In the view's order. Those of `ids` that the project lacks are left out."""
+        """In the view's order. Those of `ids` that the project lacks are left out. A view overrides `changed_since`."""
         params: dict[str, Any] = {"include": _LIGHT_FIELDS, "page_size": _ID_PAGE}
         if view is not None:
             params["view"] = view
+        if changed_since is not None:
+            moment = datetime.fromtimestamp(changed_since, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+            params["query"] = _query(("updated_at", "greater", "Datetime", moment))
         wanted = None if ids is None else set(ids)
         found = (
             row["id"]
@@ -72,6 +77,12 @@ class LabelStudio(Session):
             and not (unlabelled and row["is_labeled"])
         )
         return list(dict.fromkeys(found))
+
+    def upcoming(self, project: int, *, after: int, limit: int) -> list[Task]:
+        """The first unlabelled tasks with an id above `after`, in one request."""
+        query = _query(("id", "greater", "Number", after), ("completed_at", "empty", "Datetime", True))
+        rows = self._rows(project, {"query": query, "fields": "all", "page_size": limit})
+        return [Task.parse(row) for row in islice(rows, limit)]
 
     def prediction(self, prediction: int) -> StoredPrediction | None:
         try:
@@ -103,3 +114,12 @@ class LabelStudio(Session):
             seen += len(reply["tasks"])
             if seen >= reply["total"] or not reply["tasks"]:
                 return
+
+
+def _query(*filters: tuple[str, str, str, object]) -> str:
+    """The Data Manager's filters, each a field, an operator, a type and a value."""
+    items = [
+        {"filter": f"filter:tasks:{field}", "operator": operator, "type": kind, "value": value}
+        for field, operator, kind, value in filters
+    ]
+    return json.dumps({"filters": {"conjunction": "and", "items": items}, "ordering": ["tasks:id"]})

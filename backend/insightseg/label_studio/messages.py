@@ -193,6 +193,11 @@ def project_id(uid: str) -> int:
     return int(uid.partition(".")[0])
 
 
+def predict_request(project: Project, task: Task) -> dict[str, Any]:
+    """What Label Studio sends when the task is opened."""
+    return {"project": project.uid, "label_config": project.label_config, "tasks": [task.model_dump(mode="json")]}
+
+
 def setup_reply(version: str) -> dict[str, Any]:
     return {"model_version": version}
 
