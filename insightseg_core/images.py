@@ -70,9 +70,13 @@ def find_images(path: Path) -> list[Path]:
 
 
 def read_picture(path: Path | str) -> Picture:
+    return decode_picture(read_image_bytes(Path(path)), str(path))
+
+
+def read_image_bytes(path: Path) -> bytes:
     try:
-        _check_bytes(Path(path).stat().st_size, str(path))
-        return decode_picture(Path(path).read_bytes(), str(path))
+        _check_bytes(path.stat().st_size, str(path))
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
 
@@ -90,7 +94,7 @@ def decode_picture(data: bytes, name: str) -> Picture:
         # Pillow reports a TIFF's size as already turned.
         turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         image.draft(None, working)  # a large JPEG decodes several times faster at a fraction of its size
-        pixels = _to_rgb(ImageOps.exif_transpose(image))
+        pixels = to_rgb(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError as error:
         raise LimitError(f"{name} has too many pixels; the limit is {MAX_PIXELS // 10**6} megapixels") from error
     except Image.UnidentifiedImageError as error:
@@ -118,7 +122,7 @@ def _check_bytes(size: int, name: str) -> None:
         raise LimitError(f"{name} is {size >> 20} MiB; the limit is {MAX_IMAGE_BYTES >> 20} MiB")
 
 
-def _to_rgb(image: Image.Image) -> NDArray[np.uint8]:
+def to_rgb(image: Image.Image) -> NDArray[np.uint8]:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "F":

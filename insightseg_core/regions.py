@@ -7,6 +7,8 @@ from typing import Any
 
 from insightseg_core.masks import Box, Mask, Shape
 
+_LEAST_OWN_SHARE = 0.4
+
 
 @dataclass(frozen=True)
 class Region:
@@ -92,3 +94,22 @@ class Prediction:
             data["score"],
             Usage(**data["usage"]),
         )
+
+    def without_overlaps(self) -> Prediction:
+        """Best first, with each pixel in one region. A region that better ones mostly cover is a duplicate."""
+        placed: list[Region] = []
+        for region in sorted(self.regions, key=lambda region: -region.score):
+            mask = region.mask
+            for other in placed:
+                if not (region.box_only or other.box_only) and (shared := mask.overlap(other.mask)):
+                    if (
+                        region.label != other.label
+                        and 2 * region.mask.area < other.mask.area
+                        and 2 * shared > mask.area
+                    ):
+                        placed[placed.index(other)] = replace(other, mask=other.mask - mask)  # a small thing in front
+                    else:
+                        mask -= other.mask
+            if mask and mask.area >= _LEAST_OWN_SHARE * region.mask.area:
+                placed.append(replace(region, mask=mask))
+        return replace(self, regions=tuple(placed))

@@ -1,9 +1,15 @@
 """Builds the engine and opens the database that the settings describe."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from insightseg.settings import Settings
 from insightseg_core.memory.database import Database
-from insightseg_core.perception.perception import Perception
-from insightseg_core.pipeline import Engine
+
+if TYPE_CHECKING:  # imported where they are used, so that commands which only read a memory start quickly
+    from insightseg_core.perception.perception import Perception
+    from insightseg_core.pipeline import Engine
 
 
 def open_database(settings: Settings) -> Database:
@@ -13,11 +19,15 @@ def open_database(settings: Settings) -> Database:
 
 
 def build_perception(settings: Settings) -> Perception:
+    from insightseg_core.perception.perception import Perception
+
     return Perception.load(settings.home, settings.models, settings.device, settings.runtime, settings.cache_mb << 20)
 
 
 def build_engine(settings: Settings, database: Database) -> Engine:
     """Quick: each model loads when it is first needed. `database` holds the VLM's spending."""
+    from insightseg_core.pipeline import Engine
+
     perception = build_perception(settings)
     if not settings.vlm:
         return Engine(perception)

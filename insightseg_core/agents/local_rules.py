@@ -1,0 +1,25 @@
+"""The little of written guidelines that a detector can follow without a VLM: exclusions that name another class."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from insightseg_core.guidelines import Rule
+from insightseg_core.perception.vocabulary import classes_named
+
+_EXCLUDES = re.compile(r"(do not|don't|never) (label|mark|annotate|segment) |(exclude|ignore|skip) ")
+_RIDING = re.compile(r"\b(?:riding|rides|ride|riders? (?:of|on)) (?:on )?(?:an? |the )?(\w+)")
+_RIDERS = {"cyclist": "bicycle", "bicyclist": "bicycle", "motorcyclist": "motorcycle"}
+_EXCEPTION = re.compile(r"\b(unless|except|but|if|when|only)\b")
+
+
+@lru_cache(maxsize=1024)
+def excluded_mounts(rules: Sequence[Rule], classes: Sequence[str]) -> frozenset[str]:
+    """The classes whose riders the rules leave out, as in "Do not label a person riding a bicycle"."""
+    mounts: list[str] = []
+    for rule in rules:
+        for sentence in re.split(r"[.;] ", rule.text.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")):
+            if _EXCLUDES.match(sentence) and not _EXCEPTION.search(sentence):
+                mounts += _RIDING.findall(sentence)
+                mounts += [mount for rider, mount in _RIDERS.items() if re.search(rf"\b{rider}s?\b", sentence)]
+    return frozenset(name for mount in mounts for name in classes_named(mount, classes))

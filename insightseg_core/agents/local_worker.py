@@ -1,0 +1,223 @@
+"""The local Worker: detector candidates and regions proposed from memory, judged by memory and masked by SAM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from insightseg_core.agents.local_rules import excluded_mounts
+from insightseg_core.arrays import Arrays, Floats
+from insightseg_core.boxes import as_box, ious, stack
+from insightseg_core.corrections import Kind, solid_parts
+from insightseg_core.guidelines import Policy
+from insightseg_core.images import Picture
+from insightseg_core.judging.causes import code
+from insightseg_core.judging.companions import companions_of
+from insightseg_core.judging.edges import redraw
+from insightseg_core.judging.evidence import drawn_objects
+from insightseg_core.judging.judge import PARTS, Verdicts
+from insightseg_core.judging.proposals import TUNE, propose
+from insightseg_core.judging.samples import prefixed
+from insightseg_core.judging.traits import LEAST_SCORE, company, describe, priors
+from insightseg_core.judging.vote import take
+from insightseg_core.masks import Mask
+from insightseg_core.memory.recall import Recollection
+from insightseg_core.perception.objects import Objects
+from insightseg_core.perception.perception import Outline, Perception
+from insightseg_core.perception.segmenter import window_around
+from insightseg_core.regions import Prediction, Region, Suppression
+
+_ADDS = (Kind.MISSED, Kind.RELABELLED)
+_REMOVES = (Kind.FALSE, Kind.RELABELLED)
+_RIDER_PENALTY = 8.0  # log-odds, for a candidate that sits squarely on an excluded mount
+_OUTLINE_EDITS = 0.15  # edits expected on a region that is rightly there
+_MOST_PROPOSALS = 100
+
+
+class LocalWorker:
+    name = "local"
+
+    def __init__(self, perception: Perception) -> None:
+        self._perception = perception
+
+    def propose(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
+        return _Pass(self._perception, picture, policy, recalled).predict()
+
+    def check(self, picture: Picture, policy: Policy, recalled: Recollection, other: Prediction) -> Prediction:
+        """Another Worker's prediction, less the regions that annotators' evidence rules out."""
+        return _Pass(self._perception, picture, policy, recalled).check(other)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    index: int
+    label: str
+    chance: float
+    insights: tuple[str, ...]
+
+
+class _Pass:
+    """One image's way through the Worker."""
+
+    def __init__(self, perception: Perception, picture: Picture, policy: Policy, recalled: Recollection) -> None:
+        self.perception, self.picture, self.policy, self.recalled = perception, picture, policy, recalled
+        self.judges = recalled.judge.labels
+        known = perception.detector.classes
+        self.classes = {
+            label: self.judges[label].classes(perception.classes_for(label), known) for label in policy.labels
+        }
+        self.objects = perception.objects(picture, [name for names in self.classes.values() for name in names])
+        self.suppressed: list[Suppression] = []
+        self.doubt = 0.0
+
+    def predict(self) -> Prediction:
+        regions = self._outline(self._choose())
+        regions += self._from_memory(regions)
+        edits = self.doubt + _OUTLINE_EDITS * len(regions)
+        return Prediction(self.picture.working_shape, tuple(regions), tuple(self.suppressed), 1 / (1 + edits))
+
+    def check(self, other: Prediction) -> Prediction:
+        suspects = [region for region in other.regions if self.recalled.shortlist(region.label, _REMOVES)]
+        if not suspects:
+            return other
+        objects = self.objects + drawn_objects(suspects)
+        chosen = np.arange(len(self.objects), len(objects))
+        matches = ious(objects.xyxy[chosen], self.objects.xyxy)
+        for row, region in enumerate(suspects):  # evidence knows an object best as the detector describes it
+            alike = matches[row] * self.objects.among(self.classes[region.label])
+            if alike.max(initial=0) >= 0.5:
+                chosen[row] = alike.argmax()
+        rows = describe(self.perception, self.picture, objects, chosen)
+        rows = {**rows, "prior": np.maximum(rows["prior"], priors(drawn_objects(suspects)))}
+        dropped = []
+        for row, region in enumerate(suspects):
+            verdict = self.judges[region.label].weigh(take(rows, np.array([row])))
+            if verdict.log_odds[0] < 0 and (insights := self._credit(region.label, _REMOVES, verdict.insights[0])):
+                dropped.append(region)
+                self.suppressed.append(Suppression(region.label, region.mask.xyxy, insights))
+        kept = tuple(region for region in other.regions if not any(region is gone for gone in dropped))
+        return replace(other, regions=kept, suppressed=(*other.suppressed, *self.suppressed))
+
+    def _choose(self) -> list[_Choice]:
+        """Judge before masking. Memory overturns the detector only on the word of a recalled insight."""
+        objects = self.objects
+        candidates = {
+            label: objects.among(names) & (objects.scores >= LEAST_SCORE) for label, names in self.classes.items()
+        }
+        voted = [candidates[label] for label, judge in self.judges.items() if judge.part("vote")]
+        described = np.flatnonzero(np.any(voted, axis=0)) if voted else np.zeros(0, np.intp)
+        rows = describe(self.perception, self.picture, objects, described) if described.size else {}
+        best: dict[int, _Choice] = {}
+        for label, own in candidates.items():
+            indexes, written = np.flatnonzero(own), self._written(label)
+            alone = np.where(objects.among(self.perception.classes_for(label)), priors(objects) + written, -3)[indexes]
+            verdicts = Verdicts(alone, np.zeros(len(indexes), np.int64))
+            if indexes.size and self.judges[label].part("vote"):
+                verdicts = self.judges[label].weigh(take(rows, np.searchsorted(described, indexes)))
+            for index, prior, odds, source in zip(
+                indexes.tolist(), alone, verdicts.log_odds, verdicts.insights, strict=True
+            ):
+                insights: tuple[str, ...] = ()
+                if (odds > 0) != (prior > 0):
+                    insights = self._credit(label, _ADDS if odds > 0 else _REMOVES, source)
+                    if insights and odds <= 0:
+                        self.suppressed.append(Suppression(label, as_box(objects.xyxy[index]), insights))
+                chance = float(expit(odds if insights or (odds > 0) == (prior > 0) else prior))
+                self.doubt += min(chance, 1 - chance)
+                if chance > (best[index].chance if index in best else 0.5):
+                    best[index] = _Choice(index, label, chance, insights)
+        return sorted(best.values(), key=lambda choice: -choice.chance)
+
+    def _written(self, label: str) -> Floats:
+        """What the guidelines take from each object's log-odds."""
+        mounts = excluded_mounts(self.policy.rules_for(label), self.perception.detector.classes)
+        riding = company(self.objects)[:, self.objects.among(mounts)].max(axis=1, initial=0)
+        return np.asarray(-_RIDER_PENALTY * riding, np.float32)
+
+    def _credit(self, label: str, kinds: Sequence[Kind], source: int) -> tuple[str, ...]:
+        """The recalled insight behind a verdict: the one whose evidence decided, or else the best recalled."""
+        shortlist = [insight.id for insight in self.recalled.shortlist(label, kinds)]
+        return tuple([insight for insight in shortlist if code(insight) == source] or shortlist[:1])
+
+    def _outline(self, choices: Sequence[_Choice]) -> list[Region]:
+        if not choices:
+            return []
+        boxes = self.objects.xyxy[[choice.index for choice in choices]]
+        self.window = window_around(boxes, self.picture.working_shape)
+        outlines = self.perception.outlines(self.picture, boxes, self.window)
+        return [self._draw(choice, outline) for choice, outline in zip(choices, outlines, strict=True)]
+
+    def _draw(self, choice: _Choice, outline: Outline) -> Region:
+        """SAM's outline, as this team would draw it."""
+        judge, plain = self.judges[choice.label], outline.mask()
+        with_parts = bool(self.recalled.shortlist(choice.label, PARTS))
+        mask = redraw(outline, judge.part("edges"), self.recalled.grid()["patches"] if with_parts else None)
+        insights = list(choice.insights)
+        if with_parts and (rules := judge.part("companions")):
+            for other in companions_of(self.objects, choice.index):
+                for rule in np.flatnonzero(rules["kind"] == code(self.objects.names[other])):
+                    (piece,) = self.perception.outlines(self.picture, self.objects.xyxy[[other]], self.window)
+                    changed = mask | piece.mask() if rules["add"][rule] else mask - piece.mask()
+                    if changed != mask and 2 * changed.area > mask.area:
+                        mask = changed
+                        insights += self._credit(choice.label, PARTS, rules["insight"][rule])
+        if with_parts and len(insights) == len(choice.insights):
+            for kind, change in zip(PARTS, (mask - plain, plain - mask), strict=True):
+                if solid_parts(change, 0.01 * plain.area):
+                    insights += self._credit(choice.label, [kind], 0)
+        return Region(choice.label, mask, choice.chance, insights=tuple(dict.fromkeys(insights)))
+
+    def _from_memory(self, detected: Sequence[Region]) -> list[Region]:
+        """Regions that patch evidence proposes, for the labels on which that has proved worth doing."""
+        judge, shape = self.recalled.judge, self.picture.working_shape
+        trusted = [label for label in judge.scene_labels if self.judges[label].setting("propose", 0)]
+        credits = {label: insights for label in trusted if (insights := self._credit(label, _ADDS, 0))}
+        if judge.scene_weights is None or not credits:
+            return []
+        regions = []
+        for label, pieces in zip(judge.scene_labels, self._pieces(judge.scene_weights), strict=True):
+            if label in credits:
+                least = self.judges[label].setting("least_area", 0) * math.prod(shape)
+                boxes = self.objects.xyxy[
+                    self.objects.among(self.classes[label]) & (self.objects.scores >= LEAST_SCORE)
+                ]
+                judged = Mask.union(shape, (Mask.from_box(shape, as_box(box)) for box in boxes))
+                for mask, chance in pieces:
+                    if mask.area >= least and 2 * mask.overlap(judged) < mask.area:
+                        self.doubt += min(chance, 1 - chance)
+                        if chance >= TUNE["sure"]:
+                            regions.append(Region(label, mask, chance, insights=credits[label]))
+        return self._sharpened(regions)
+
+    def _pieces(self, weights: Floats) -> list[list[tuple[Mask, float]]]:
+        """`propose`, cached: it works at every pixel, which is too slow for opening a prepared task."""
+
+        def compute() -> Arrays:
+            arrays = {}
+            for column, pieces in enumerate(propose(self.picture, self.recalled.grid()["patches"], weights)):
+                for index, (mask, chance) in enumerate(pieces[:_MOST_PROPOSALS]):
+                    piece = {"pixels": mask.pixels, "facts": np.array([mask.top, mask.left, chance])}
+                    arrays |= prefixed(piece, f"{column}/{index}/")
+            return arrays
+
+        stored = self.perception.cache.fetch((self.picture.digest, self.perception.encoder, weights.tobytes()), compute)
+        found: list[list[tuple[Mask, float]]] = [[] for _ in weights.T]
+        for column, pieces in enumerate(found):
+            while f"{(name := f'{column}/{len(pieces)}')}/facts" in stored:
+                top, left, chance = stored[f"{name}/facts"].tolist()
+                pieces.append((Mask(self.picture.working_shape, int(top), int(left), stored[f"{name}/pixels"]), chance))
+        return found
+
+    def _sharpened(self, regions: Sequence[Region]) -> list[Region]:
+        """Let SAM redraw the proposals of labels whose edges it draws better than colour does."""
+        rough = [index for index, region in enumerate(regions) if self.judges[region.label].setting("sharpen", 0)]
+        outlines = self.perception.outlines(self.picture, stack(regions[index].mask.xyxy for index in rough))
+        sharp = list(regions)
+        for index, outline in zip(rough, outlines, strict=True):
+            if (mask := outline.mask()).iou(regions[index].mask) >= 0.5:
+                sharp[index] = replace(regions[index], mask=mask)
+        return sharp

@@ -1,0 +1,1 @@
+"""The evidence layer: what annotators kept and changed, and the fits that decide with it."""

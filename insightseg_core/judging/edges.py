@@ -1,0 +1,95 @@
+"""How a team's outlines differ from SAM's: how loosely it draws edges, and which parts it adds or leaves out."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from insightseg_core.arrays import Arrays, Floats
+from insightseg_core.judging.causes import Witness
+from insightseg_core.judging.linear import fit_logits
+from insightseg_core.judging.samples import blur, design, draw, join, patch_logits, patches_at, section
+from insightseg_core.judging.vote import take
+from insightseg_core.masks import Mask
+from insightseg_core.perception.perception import Outline
+
+_SAMPLES = 900  # an episode
+_MOST_SAMPLES = 24_000  # a fit
+_SURE = 8.0  # SAM's logits are cut off here
+RIDGE = {"cues": 0.003, "patches": 3.0}
+_CUES = 7
+
+
+def _cues(outline: Outline) -> list[Floats]:
+    """Maps, each from -1 to 1, of how far inside SAM's mask a pixel lies, on several scales."""
+    inside = (outline.logits > 0).astype(np.float32) * 2 - 1
+    size = math.sqrt(max(int((outline.logits > 0).sum()), 1))
+    near = [blur(inside, sigma) for sigma in (1, 2, 1 + 0.04 * size)]
+    rims = [1 - np.abs(near[0]), 1 - np.abs(near[2])]
+    return [outline.logits.clip(-_SURE, _SURE) / _SURE, *near, *rims, np.ones_like(inside)]
+
+
+def sample_edges(
+    pairs: Sequence[tuple[Outline, int, Mask, Mask]],
+    patches: Floats,
+    causes: NDArray[np.int32],
+    rng: np.random.Generator,
+) -> Arrays:
+    """Pixels in and around SAM's outlines. Each comes with its label's index, true pixels, and pixels not to judge."""
+    parts = []
+    sizes = np.sqrt([outline.logits.size for outline, *_ in pairs])
+    for (outline, label, truth, skip), count in zip(pairs, (_SAMPLES * sizes / sizes.sum()).astype(int), strict=True):
+        cues, true, judged = _cues(outline), truth.window(outline.window), ~skip.window(outline.window)
+        wrong = (true != (outline.logits > 0)) & judged
+        rim = (np.abs(cues[3]) < 0.95) & ~wrong & judged
+        flat, share = draw(rng, [(wrong, count // 3), (rim, count // 3), (judged & ~wrong & ~rim, count // 3)])
+        rows, columns = np.divmod(flat, true.shape[1])
+        rows, columns = rows + outline.window[1], columns + outline.window[0]
+        part = {
+            "cues": np.column_stack([cue.ravel()[flat] for cue in cues]).astype(np.float16),
+            "patches": patches_at(patches, outline.shape, rows, columns),
+            "inside": true.ravel()[flat],
+            "share": share / np.float32(truth.area),  # each label of each image weighs the same, as it does in gIoU
+            "label": np.full(len(flat), label, np.int32),
+            "cause": causes[rows, columns],
+        }
+        parts.append(part)
+    return join(parts)
+
+
+def fit_edges(episodes: Sequence[tuple[Witness, Arrays]], label: str, *, with_parts: bool) -> Arrays:
+    """`weights` that correct SAM's logits, or nothing where there is no evidence."""
+    parts = []
+    for witness, pixels in episodes:
+        if (samples := section(pixels, "edge_")) and (own := samples["label"] == witness.position(label)).any():
+            part = take(samples, own)
+            parts.append({**part, "share": part["share"] * (witness.weight[part["cause"]] > 0)})
+    if not parts:
+        return {}
+    samples = join(parts)
+    stride = math.ceil(len(samples["share"]) / _MOST_SAMPLES)
+    samples = take(samples, np.arange(0, len(samples["share"]), stride))
+    features = design(samples["cues"], samples["patches"][:, : None if with_parts else 0])
+    centre = np.zeros(features.shape[1], np.float32)
+    centre[_CUES:] = features[:, _CUES:].mean(axis=0)
+    ridge = np.full(features.shape[1], RIDGE["patches"], np.float32)
+    ridge[:_CUES] = RIDGE["cues"]
+    start = np.zeros((features.shape[1], 1), np.float32)
+    weights = fit_logits(
+        features - centre, samples["inside"], samples["share"] * stride, ridge, start, features[:, 0] * _SURE
+    )
+    return {"weights": weights[:, 0], "shift": np.array([centre @ weights[:, 0]])}
+
+
+def redraw(outline: Outline, edges: Arrays, patches: Floats | None) -> Mask:
+    """The mask as this team would draw it. Without `patches` only the edge moves, and no part is added or cut."""
+    if not edges:
+        return outline.mask()
+    weights, cues = edges["weights"], _cues(outline)
+    logits = cues[0] * _SURE
+    for cue, weight in zip(cues, weights, strict=False):
+        logits += weight * cue
+    if patches is not None and len(weights) > _CUES:
+        logits += patch_logits(patches, weights[_CUES:], outline.shape, outline.window) - edges["shift"][0]
+    return outline.mask(logits)

@@ -1,0 +1,258 @@
+"""Fitting, for each label, what the evidence says and how far each source of regions can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from insightseg_core.arrays import Arrays, Floats
+from insightseg_core.corrections import Kind
+from insightseg_core.guidelines import label_key
+from insightseg_core.judging.causes import Witness, code, spread
+from insightseg_core.judging.companions import fit_companions
+from insightseg_core.judging.edges import fit_edges
+from insightseg_core.judging.evidence import DRAWN
+from insightseg_core.judging.proposals import TUNE, fit_scene
+from insightseg_core.judging.samples import prefixed, section
+from insightseg_core.judging.vote import DESCRIPTION, fit_vote, gather_rows, likeness, take
+from insightseg_core.memory.model import Snapshot, State
+
+PARTS = (Kind.PART_ADDED, Kind.PART_ERASED)
+
+# A fit sees a bounded sample, so that learning costs the same in a large memory as in a small one.
+_MOST_VOTERS = 600
+_MOST_PIXEL_EPISODES = 48
+_RECENT_EPISODES = 200
+
+_TWIN = 0.9  # the cosine at which an edit that is too old to vote still decides alone
+_STRANGER_PRIOR = -2.0  # the log-odds taken from a class that only memory ties to a label
+_GOOD_DETECTOR = 0.5  # with a held-out IoU above this, proposals are not worth fitting
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    log_odds: Floats
+    insights: NDArray[np.int64]
+    """For each candidate, the code of the insight whose edit pulled hardest towards the verdict, or 0."""
+
+
+@dataclass(frozen=True)
+class LabelJudge:
+    """What memory knows of one label. With no arrays, it leaves everything to the detector."""
+
+    arrays: Arrays
+
+    def part(self, name: str) -> Arrays:
+        return section(self.arrays, f"{name}/")
+
+    def setting(self, name: str, default: float) -> float:
+        return float(self.arrays[name][0]) if name in self.arrays else default
+
+    def classes(self, meant: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+        """The detector classes to judge: those that the label means, and those among `known` that memory found."""
+        if not self.setting("detect", 1):
+            return ()
+        learned = set(self.arrays.get("strangers", np.zeros(0)).tolist())
+        return (*meant, *(name for name in known if code(name) in learned))
+
+    def weigh(self, candidates: Arrays) -> Verdicts:
+        prior = _with_strangers(candidates, self.arrays.get("strangers", np.zeros(0)))["prior"]
+        insights = np.zeros(len(prior), np.int64)
+        if not (voters := self.part("vote")):
+            return Verdicts(prior, insights)
+        pulls = likeness(candidates, voters) * voters["say"]
+        log_odds = prior + pulls.sum(axis=1)
+        towards = pulls * np.sign(log_odds)[:, None] * (voters["insight"] > 0)
+        insights = np.where(towards.max(axis=1) > 0, voters["insight"][towards.argmax(axis=1)], 0)
+        if archive := self.part("archive"):
+            looks = candidates["looks"].astype(np.float32)
+            cosines, nearest = (found[:, 0] for found in self._archive_index.search(looks, 1))
+            twin = cosines > np.maximum((looks @ voters["looks"].astype(np.float32).T).max(axis=1), _TWIN)
+            log_odds = np.where(twin, np.where(archive["wanted"][nearest], 3, -3), log_odds)
+            insights = np.where(twin, archive["insight"][nearest], insights)
+        return Verdicts(log_odds.astype(np.float32), insights)
+
+    @cached_property
+    def _archive_index(self) -> Any:
+        looks = self.arrays["archive/looks"]
+        index = faiss.IndexFlatIP(looks.shape[1])
+        index.add(looks.astype(np.float32))
+        return index
+
+
+@dataclass(frozen=True)
+class Judge:
+    labels: Mapping[str, LabelJudge]
+    scene_labels: tuple[str, ...]
+    scene_weights: Floats | None
+    """One column for each of `scene_labels`."""
+
+    @classmethod
+    def of(cls, arrays: Arrays, labels: Sequence[str]) -> Judge:
+        judges = {label: LabelJudge(section(arrays, f"{index}/")) for index, label in enumerate(labels)}
+        scene_labels = tuple(labels[index] for index in arrays.get("scene_labels", ()))
+        return cls(judges, scene_labels, arrays.get("scene_weights"))
+
+
+def fit_judge(snapshot: Snapshot, meanings: Mapping[str, Sequence[str]]) -> Arrays:
+    """The arrays for `Judge.of`. `meanings` gives each label's detector classes."""
+    idle = {insight.id for insight in snapshot.insights if insight.state is not State.ACTIVE}
+    muted = {code(name) for name in (*idle, *(old for old, new in snapshot.aliases.items() if new in idle))}
+    stored = ((taught, snapshot.evidence(taught, "regions")) for taught in snapshot.episodes)
+    witnesses = [Witness.of(taught, regions, muted) for taught, regions in stored if regions]
+    fits = {label: _LabelFit(snapshot, witnesses, label, classes) for label, classes in meanings.items()}
+
+    arrays: dict[str, NDArray[Any]] = {}
+    wanting = [label for label, fit in fits.items() if fit.wants_proposals()]
+    asked = [w for w in witnesses if all(w.position(label) is not None for label in wanting)] if wanting else []
+    if episodes := _pixel_evidence(snapshot, asked, wanting, with_empty=True):
+        weights, held_out = fit_scene(episodes, wanting)
+        for column, label in enumerate(wanting, 1):
+            fits[label].trust_proposals(held_out, column, [witness for witness, _ in episodes])
+        arrays = {"scene_weights": weights, "scene_labels": np.array([list(fits).index(label) for label in wanting])}
+    for index, fit in enumerate(fits.values()):
+        arrays |= prefixed(fit.finish(), f"{index}/")
+    return arrays
+
+
+class _LabelFit:
+    def __init__(self, snapshot: Snapshot, witnesses: Sequence[Witness], label: str, classes: Sequence[str]) -> None:
+        self.snapshot, self.label = snapshot, label
+        self.witnesses = [witness for witness in witnesses if witness.position(label) is not None]
+        self.recent = self.witnesses[-_RECENT_EPISODES:]
+        self.insights = [
+            i for i in snapshot.insights if label_key(label) in map(label_key, (i.label, i.previous_label or i.label))
+        ]
+        self.active = {insight.kind for insight in self.insights if insight.state is State.ACTIVE}
+        meant = [code(name) for name in classes]
+        strangers = self._strangers(meant)
+        self.kinds = [*meant, *strangers.tolist()]
+        self.arrays: dict[str, NDArray[Any]] = {"strangers": strangers}
+        self.detector_iou = 0.0
+        if rows := gather_rows(self.witnesses, label, [*self.kinds, code(DRAWN)]):
+            self._fit_vote(_with_strangers(self._since_flip(rows), strangers))
+
+    def wants_proposals(self) -> bool:
+        return bool(self.active & {Kind.MISSED, Kind.RELABELLED}) and self.detector_iou < _GOOD_DETECTOR
+
+    def trust_proposals(self, samples: Arrays, column: int, witnesses: Sequence[Witness]) -> None:
+        """From held-out pixels, choose the detector, proposals, or proposals only where the detector sees nothing."""
+        true, guessed, share = samples["target"] == column, samples["guess"] == column, samples["share"]
+        hits, unions = (np.bincount(samples["episode"], share * pixels) for pixels in (true & guessed, true | guessed))
+        shown = np.bincount(samples["episode"], true) > 0
+        iou = float(np.mean(hits[shown] / unions[shown])) if shown.any() else 0.0
+        unseen = guessed & ~self._in_candidates(samples, witnesses)
+        margin = 0.3 / np.sqrt(max(shown.sum(), 1))
+        alone = iou > self.detector_iou + margin or iou > 0.1 > self.detector_iou
+        beside = shown.sum() >= 3 and share[unseen & true].sum() > 0.6 * share[unseen].sum() > 0
+        areas, reached = self._true("true_area", relative=True), self._true("true_reached")
+        near = samples["near"] & (true | guessed) & (samples["guess"] * samples["target"] * (true != guessed) == 0)
+        sharpness = share[near & true & guessed].sum() / max(share[near].sum(), 1e-9)
+        reached = reached[~np.isnan(reached)]
+        settings = {
+            "detect": not alone,
+            "propose": alone or beside,
+            "least_area": TUNE["least"] * np.quantile(areas, 0.1) if areas.size else 0,
+            "sharpen": reached.size > 0 and 0.9 * reached.mean() > sharpness,
+            "report": iou,
+        }
+        self.arrays |= {name: np.array([value], np.float32) for name, value in settings.items()}
+
+    def finish(self) -> Arrays:
+        self.arrays["detector_iou"] = np.array([self.detector_iou])
+        if not self.arrays.get("detect", [True])[0]:
+            return self.arrays
+        episodes = _pixel_evidence(self.snapshot, self.witnesses, [self.label], with_empty=False)
+        edges = fit_edges(episodes, self.label, with_parts=bool(self.active & set(PARTS)))
+        return (
+            self.arrays | prefixed(edges, "edges/") | prefixed(fit_companions(self.recent, self.label), "companions/")
+        )
+
+    def _strangers(self, meant: Sequence[int]) -> NDArray[np.int64]:
+        """Detector classes that the label does not mean, but whose objects annotators keep giving that label."""
+        seen: dict[int, list[bool]] = {}
+        for witness in self.recent:
+            if "kind" in (rows := witness.regions):
+                given = (rows["label"] == witness.position(self.label)) & (witness.weight[rows["cause"]] > 0)
+                for kind, wanted in zip(rows["kind"].tolist(), given.tolist(), strict=True):
+                    seen.setdefault(kind, []).append(wanted)
+        often = (kind for kind, wanted in seen.items() if sum(wanted) >= max(2, 0.08 * len(wanted)))
+        return np.array(sorted(set(often) - {*meant, code(DRAWN)}), np.int64)
+
+    def _since_flip(self, rows: Arrays) -> Arrays:
+        """Where deletions have gone stale, what annotators merely did not add before then is outdated too."""
+        stale = {i.id for i in self.insights if i.state is State.STALE and i.kind is Kind.FALSE}
+        if not stale:
+            return rows
+        last = max((i for i, w in enumerate(self.witnesses) if stale & set(w.taught.insight_of.values())), default=-1)
+        return take(rows, rows["wanted"] | (rows["insight"] > 0) | (rows["episode"] > last))
+
+    def _fit_vote(self, rows: Arrays) -> None:
+        if not len(rows["prior"]):
+            return
+        votes = np.zeros(len(rows["prior"]), bool)
+        votes[spread(len(votes), _MOST_VOTERS)] = True
+        voters = take(rows, votes)
+        say, held_out = fit_vote(voters)
+        self.arrays |= prefixed({**{name: voters[name] for name in (*DESCRIPTION, "insight")}, "say": say}, "vote/")
+        if (old := ~votes & (rows["insight"] > 0)).any():
+            self.arrays |= prefixed({name: rows[name][old] for name in ("looks", "wanted", "insight")}, "archive/")
+
+        whole = range(voters["episode"][-_MOST_VOTERS // 2] + 1 if not votes.all() else 0, len(self.witnesses))
+        accepted = (held_out > 0) & (voters["kind"] != code(DRAWN))
+        ious = []
+        for episode in whole:
+            regions, position = self.witnesses[episode].regions, self.witnesses[episode].position(self.label)
+            if true := float(regions["true_area"][regions["true_label"] == position].sum()):
+                own = accepted & (voters["episode"] == episode)
+                hit = float((voters["hit"] * voters["wanted"])[own].sum())
+                ious.append(min(hit, true) / (true + float(voters["area"][own].sum()) - hit))
+        self.detector_iou = float(np.mean(ious)) if ious else 0.0
+
+    def _true(self, name: str, *, relative: bool = False) -> Floats:
+        """One of the values that evidence holds for each true region; `relative` to its image's area."""
+        values = [
+            w.regions[name][w.regions["true_label"] == w.position(self.label)]
+            / (w.regions["image_area"] if relative else 1)
+            for w in self.recent
+        ]
+        return np.concatenate(values)
+
+    def _in_candidates(self, samples: Arrays, witnesses: Sequence[Witness]) -> NDArray[np.bool_]:
+        inside = np.zeros(len(samples["episode"]), bool)
+        for episode, witness in enumerate(witnesses):
+            if "kind" in witness.regions:
+                boxes = witness.regions["xyxy"][np.isin(witness.regions["kind"], self.kinds)]
+                xy = samples["xy"][samples["episode"] == episode, None]
+                inside[samples["episode"] == episode] = (
+                    ((xy >= boxes[:, :2]) & (xy < boxes[:, 2:])).all(axis=2).any(axis=1)
+                )
+        return inside
+
+
+def _with_strangers(rows: Arrays, strangers: NDArray[Any]) -> Arrays:
+    """A detector's confidence in another class says little about this label."""
+    prior = np.where(np.isin(rows["kind"], strangers), 0.3 * rows["prior"] + _STRANGER_PRIOR, rows["prior"])
+    return {**rows, "prior": prior.astype(np.float32)}
+
+
+def _pixel_evidence(
+    snapshot: Snapshot, witnesses: Sequence[Witness], labels: Sequence[str], *, with_empty: bool
+) -> list[tuple[Witness, Arrays]]:
+    """A bounded sample of the episodes that show one of the labels, and if asked of those that do not."""
+    shows = [any(w.position(label) in w.regions["true_label"].tolist() for label in labels) for w in witnesses]
+    chosen: list[int] = []
+    for wanted, limit in (
+        (True, _MOST_PIXEL_EPISODES),
+        (False, _MOST_PIXEL_EPISODES // 3 * (with_empty and any(shows))),
+    ):
+        pool = [index for index, shown in enumerate(shows) if shown is wanted]
+        chosen += [pool[index] for index in spread(len(pool), limit)]
+    stored = ((witnesses[index], snapshot.evidence(witnesses[index].taught, "pixels")) for index in sorted(chosen))
+    return [(witness, pixels) for witness, pixels in stored if pixels]

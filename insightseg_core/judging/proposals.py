@@ -1,0 +1,130 @@
+"""Regions proposed from memory alone, for what detectors miss: patches say what and roughly where, colour the edge."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from insightseg_core.arrays import Arrays, Floats
+from insightseg_core.images import Picture
+from insightseg_core.judging.causes import Witness
+from insightseg_core.judging.linear import fit_logits
+from insightseg_core.judging.samples import blur, design, draw, join, patch_logits, patches_at, section
+from insightseg_core.judging.vote import take
+from insightseg_core.masks import Mask
+
+_SAMPLES = 500  # an episode, each of: on a region, beside one, and elsewhere
+_MOST_SAMPLES = 30_000  # a fit
+_FOLDS = 3
+RIDGE = {"cues": 0.0003, "patches": 0.05}
+_CUES = 15
+TUNE = {"pool": 0.5, "gap": 0.012, "least": 0.25, "sure": 0.6}
+
+
+def _colours(pixels: NDArray[np.uint8]) -> list[Floats]:
+    """Maps of lightness and hue, sharp and blurred, and of hue relative to lightness, which shade does not change."""
+    light, a, b = (channel.astype(np.float32) for channel in cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab)))
+    sharp = [(light - 128) / 64, (a - 128) / 16, (b - 128) / 16]
+    shade = 100 / (light + 30)
+    return [*sharp, *(blur(channel, 2) for channel in sharp), sharp[1] * shade, sharp[2] * shade]
+
+
+def _cues(colours: Sequence[Floats]) -> list[Floats]:
+    squares = [colours[i] * colours[j] / 2 for i in range(3) for j in range(i, 3)]
+    return [*colours, *squares, np.ones_like(colours[0])]
+
+
+def sample_scene(
+    picture: Picture,
+    truth: Mapping[int, Mask],
+    skip: Mask,
+    patches: Floats,
+    causes: NDArray[np.int32],
+    rng: np.random.Generator,
+) -> Arrays:
+    """Pixels from the whole image, each with the index of its label or -1."""
+    labels = np.full(picture.working_shape, -1, np.int32)
+    for label, mask in truth.items():
+        labels[mask.dense()] = label
+    reach = 2 * round(math.sqrt(labels.size / (patches.shape[0] * patches.shape[1]))) + 1
+    near = cv2.dilate((labels >= 0).astype(np.uint8), np.ones((reach, reach), np.uint8)) > 0
+    empty = (labels < 0) & ~skip.dense()
+    strata = [(labels == label, max(_SAMPLES // len(truth), 30)) for label in truth]
+    flat, share = draw(rng, [*strata, (empty & near, _SAMPLES), (empty & ~near, _SAMPLES)])
+    rows, columns = np.divmod(flat, labels.shape[1])
+    return {
+        "cues": np.column_stack(_cues([c.ravel()[flat] for c in _colours(picture.pixels)])).astype(np.float16),
+        "patches": patches_at(patches, picture.working_shape, rows, columns),
+        "label": labels.ravel()[flat],
+        "share": share / np.float32(labels.size),
+        "near": near.ravel()[flat],
+        "xy": np.column_stack([columns, rows]).astype(np.int16),
+        "cause": causes.ravel()[flat],
+    }
+
+
+def fit_scene(episodes: Sequence[tuple[Witness, Arrays]], labels: Sequence[str]) -> tuple[Floats, Arrays]:
+    """Weights for the labels' logits against the background, and the samples with their held-out `guess`.
+
+    `target` and `guess` are 0 for the background and count the labels from 1.
+    """
+    parts = []
+    for episode, (witness, pixels) in enumerate(episodes):
+        part = section(pixels, "scene_")
+        target = sum((part["label"] == witness.position(label)) * (i + 1) for i, label in enumerate(labels))
+        weight = witness.weight[part["cause"]]
+        extra = {"target": np.asarray(target), "weight": weight, "episode": np.full(len(weight), episode)}
+        parts.append(take({**part, **extra}, weight > 0))
+    samples = join(parts)
+    stride = max(math.ceil(len(samples["share"]) / _MOST_SAMPLES), 1)
+    samples = take(samples, np.arange(0, len(samples["share"]), stride))
+    features, target = design(samples["cues"], samples["patches"]), samples["target"]
+    # Scaled so that the regions of an average episode weigh 1, however little of the image they cover.
+    weight = samples["share"] * samples["weight"]
+    weight = weight * len(episodes) / max(float(weight[target > 0].sum()), 1e-6)
+    ridge = np.full(features.shape[1], RIDGE["patches"], np.float32)
+    ridge[:_CUES] = RIDGE["cues"]
+
+    shown = np.unique(samples["episode"][target > 0])
+    if len(shown) >= _FOLDS:
+        fold = np.searchsorted(shown, samples["episode"]) % _FOLDS
+    else:  # too few images to hold one out, so stripes stand in
+        fold = samples["xy"][:, 0] // 96 % _FOLDS
+    weights, guess = np.zeros((features.shape[1], len(labels)), np.float32), np.zeros(len(target), np.int64)
+    for held in range(_FOLDS):
+        weights = fit_logits(features[fold != held], target[fold != held], weight[fold != held], ridge, weights * 0)
+        guess[fold == held] = _decide(features[fold == held] @ weights)
+    return fit_logits(features, target, weight, ridge, weights), {**samples, "guess": guess}
+
+
+def _decide(logits: Floats) -> NDArray[Any]:
+    return np.asarray((logits.argmax(axis=1) + 1) * (np.logaddexp.reduce(logits, axis=1) > 0))
+
+
+def propose(picture: Picture, patches: Floats, weights: Floats) -> list[list[tuple[Mask, float]]]:
+    """For each column of `weights`, the pieces that memory sees and the chance of each."""
+    shape = picture.working_shape
+    cues = _cues(_colours(picture.pixels))
+    logits = []
+    for column in weights.T:
+        values = patch_logits(patches, column[_CUES:], shape, (0, 0, shape[1], shape[0]))
+        for cue, weight in zip(cues, column.tolist(), strict=False):
+            cv2.scaleAdd(cue, weight, values, dst=values)
+        logits.append(values)
+    odds = np.exp(np.clip(logits, -30, 30))
+    found = odds.sum(axis=0) > 1
+    # Which label it is, is pooled over the found pixels nearby: one leaf is not half of one plant and half of another.
+    cell = math.sqrt(found.size / (patches.shape[0] * patches.shape[1]))
+    winner = np.zeros(shape, np.int32)
+    if len(logits) > 1:
+        winner = np.argmax([blur(values * found, 2 * TUNE["pool"] * cell) for values in logits], axis=0)
+    proposals = []
+    for index, values in enumerate(logits):
+        pieces = Mask.from_dense(found & (winner == index)).pieces(round(TUNE["gap"] * math.hypot(*shape)))
+        inside = (values[p.top : p.xyxy[3], p.left : p.xyxy[2]][p.pixels] for p in pieces)
+        proposals.append([(piece, float(expit(own).mean())) for piece, own in zip(pieces, inside, strict=True)])
+    return proposals

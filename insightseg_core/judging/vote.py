@@ -1,0 +1,88 @@
+"""Whether a candidate is wanted: the detector's own judgement, moved by a kernel-weighted vote of earlier candidates.
+
+The vote is a Gaussian-process classifier. It decides by contrast, so a deleted cyclist counts against pedestrians only
+as far as no kept pedestrian speaks for them, and a little evidence moves the detector's judgement only a little.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import cho_factor, cho_solve
+from scipy.special import expit
+
+from insightseg_core.arrays import Arrays, Floats
+from insightseg_core.judging.causes import Witness
+
+DESCRIPTION = ("kind", "prior", "traits", "context", "looks")
+
+# Prior variances of the log-odds that each kind of likeness explains, chosen by cross-validation on teach sets.
+VARIANCE = {"kind": 0.3, "traits": 0.3, "near_traits": 1.0, "context": 3.0, "looks": 4.0, "twin": 60.0}
+_LOOKS_REACH, _TWIN_REACH = 0.5, 0.06  # cosine distances at which likeness has fallen to 1/e
+_STEPS = 8
+
+
+def gather_rows(witnesses: Sequence[Witness], label: str, kinds: Sequence[int]) -> Arrays | None:
+    """The candidates of these classes, oldest first, with `wanted`, `weight`, `insight` and `episode` for a label."""
+    parts = []
+    for episode, witness in enumerate(witnesses):
+        rows, position = witness.regions, witness.position(label)
+        if position is None or "kind" not in rows:
+            continue
+        weight = witness.weight[rows["cause"]]
+        counted = (rows["kind"][:, None] == kinds).any(axis=1) & (weight > 0)
+        chosen = np.flatnonzero(counted & ((rows["label"] == position) | (rows["ignored_for"] != position)))
+        if chosen.size:
+            part = {name: rows[name][chosen] for name in (*DESCRIPTION, "area", "hit")}
+            part |= {"wanted": rows["label"][chosen] == position, "weight": weight[chosen]}
+            parts.append(part | {"insight": witness.insight[rows["cause"][chosen]], "episode": chosen * 0 + episode})
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts else None
+
+
+def take(rows: Arrays, chosen: NDArray[Any]) -> Arrays:
+    return {name: values[chosen] for name, values in rows.items()}
+
+
+def likeness(a: Arrays, b: Arrays) -> Floats:
+    """The covariance of the log-odds between each row of `a` and each of `b`."""
+    distance = 1 - a["looks"].astype(np.float32) @ b["looks"].astype(np.float32).T
+    ours, theirs = (rows["traits"] - _TYPICAL for rows in (a, b))
+    product = ours @ theirs.T
+    apart = (ours**2).sum(axis=1)[:, None] + (theirs**2).sum(axis=1) - 2 * product
+    near = np.exp(-apart / 8)
+    total = (
+        VARIANCE["kind"] * (a["kind"][:, None] == b["kind"])
+        + VARIANCE["traits"] * product
+        + VARIANCE["near_traits"] * near
+        + VARIANCE["context"] * (a["context"].astype(np.float32) @ b["context"].astype(np.float32).T)
+        + VARIANCE["looks"] * np.exp(-distance / _LOOKS_REACH)
+        + VARIANCE["twin"] * np.exp(-distance / _TWIN_REACH)
+    )
+    return np.asarray(total, np.float32)
+
+
+_TYPICAL = np.array([0, -2.3, -0.8, -0.5, 0, 1, 1.3, 0, 0.2, 0.1, 0.8], np.float32)
+
+
+def fit_vote(rows: Arrays) -> tuple[Floats, Floats]:
+    """Each row's say in the vote, and its own log-odds as the other rows would have judged it."""
+    kernel, prior, weight = likeness(rows, rows).astype(np.float64), rows["prior"], rows["weight"]
+    say = np.zeros(len(prior))
+
+    def objective(say: NDArray[np.float64]) -> float:
+        shift = kernel @ say
+        return float(weight @ np.logaddexp(0, np.where(rows["wanted"], -1, 1) * (prior + shift)) + say @ shift / 2)
+
+    for _ in range(_STEPS):
+        shift = kernel @ say
+        chance = expit(prior + shift)
+        curvature = np.maximum(weight * chance * (1 - chance), 1e-4)
+        factor = cho_factor(kernel + np.diag(1 / curvature), check_finite=False)
+        step = cho_solve(factor, shift + weight * (rows["wanted"] - chance) / curvature, check_finite=False) - say
+        say = min((say + step * share for share in (1, 0.5, 0.2, 0.05)), key=objective)
+        if np.abs(kernel @ step).max() < 0.05:
+            break
+    precision = np.diag(cho_solve(factor, np.eye(len(prior)), check_finite=False))
+    held_out = prior + kernel @ say - say * (1 / precision - 1 / curvature)
+    return say.astype(np.float32), held_out.astype(np.float32)

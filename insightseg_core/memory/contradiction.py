@@ -1,0 +1,66 @@
+"""Finding insights that annotators stopped following, without anyone having overruled a prediction.
+
+That happens when finished labels are learned in bulk: a newly wanted object is then simply left as the detector
+served it. For each insight, a vote from the time of its last lesson judges the episodes that follow.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from insightseg_core.arrays import Arrays
+from insightseg_core.judging.causes import Witness, code
+from insightseg_core.judging.vote import fit_vote, gather_rows, likeness, take
+from insightseg_core.memory.model import EvidencePart, Taught
+
+_BEFORE, _AFTER = 30, 15  # episodes on each side of the last lesson
+_MOST_VOTERS = 250
+_NEAREST = 5  # a candidate is an insight's business if one of this many most similar edits belongs to it
+_LEAST_EPISODES, _LEAST_SHARE = 3, 0.75
+_MOST_VERDICTS = 20_000
+
+_verdicts: dict[int, bool] = {}
+
+
+def contradicted(episodes: Sequence[Taught], evidence: Callable[[Taught, EvidencePart], Arrays | None]) -> set[str]:
+    last = {insight: index for index, taught in enumerate(episodes) for insight in taught.insight_of.values()}
+    stale = set()
+    for insight, index in last.items():
+        before, after = episodes[max(index + 1 - _BEFORE, 0) : index + 1], episodes[index + 1 : index + 1 + _AFTER]
+        if len(after) < _LEAST_EPISODES:
+            continue
+        key = hash((insight, *((t.digest, t.labels, *t.insight_of.values()) for t in (*before, *after))))
+        if (verdict := _verdicts.get(key)) is None:
+            if len(_verdicts) > _MOST_VERDICTS:
+                _verdicts.clear()
+            past, later = (
+                [Witness.of(taught, regions) for taught in side if (regions := evidence(taught, "regions"))]
+                for side in (before, after)
+            )
+            verdict = _verdicts[key] = bool(past) and _is_contradicted(code(insight), past, later)
+        if verdict:
+            stale.add(insight)
+    return stale
+
+
+def _is_contradicted(insight: int, past: Sequence[Witness], later: Sequence[Witness]) -> bool:
+    """Only insights that take candidates away are tested. One that adds them is overruled by deletions, or harmless."""
+    regions = past[-1].regions
+    if "kind" not in regions:
+        return False
+    deleted = (past[-1].insight[regions["cause"]] == insight) & (regions["label"] < 0) & (regions["prior"] > 0)
+    correction = regions["cause_correction"][regions["cause"][deleted]]
+    if not correction.size:
+        return False
+    label, kinds = past[-1].taught.labels[regions["correction_label"][correction[0]]], regions["kind"][deleted][:1]
+    voters, candidates = gather_rows(past, label, kinds.tolist()), gather_rows(later, label, kinds.tolist())
+    if not voters or not candidates:
+        return False
+    voters = take(voters, np.arange(len(voters["prior"]))[-_MOST_VOTERS:])
+    alike = likeness(candidates, voters)
+    ruled_out = (candidates["prior"] > 0) & (candidates["prior"] + alike @ fit_vote(voters)[0] < 0)
+    edits = np.flatnonzero((voters["insight"] > 0) & ~voters["wanted"])
+    nearest = edits[np.argsort(-alike[:, edits], axis=1)[:, :_NEAREST]]
+    concerned = ruled_out & (voters["insight"][nearest] == insight).any(axis=1)
+    kept = concerned & candidates["wanted"]
+    return len(set(candidates["episode"][kept])) >= _LEAST_EPISODES and kept.sum() >= _LEAST_SHARE * concerned.sum()

@@ -1,0 +1,82 @@
+"""Recall: which insights an image brings to mind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import faiss
+import numpy as np
+
+from insightseg_core.arrays import Arrays, Floats
+from insightseg_core.corrections import Kind
+from insightseg_core.guidelines import Policy, label_key
+from insightseg_core.judging.judge import Judge
+from insightseg_core.memory.model import Insight, Snapshot, State
+from insightseg_core.perception.models import Thresholds
+
+RecallMode = Literal["patch", "cls"]
+
+_IN_PROMPT = 3
+
+
+@dataclass(frozen=True)
+class Recollection:
+    """A memory as one image sees it. The image's patches are computed only if something asks."""
+
+    memory_name: str
+    snapshot: Snapshot | None
+    policy: Policy
+    judge: Judge
+    thresholds: Thresholds
+    mode: RecallMode
+    grid: Callable[[], Arrays]
+    crop: Callable[[str], bytes]
+
+    def for_prompt(self) -> list[Insight]:
+        """The paper's recall: the best three that are close enough."""
+        return [insight for insight, scores in self._ranked if scores.max() >= self.thresholds.prompt][:_IN_PROMPT]
+
+    def shortlist(self, label: str, kinds: Collection[Kind]) -> list[Insight]:
+        """A generous recall of the insights about a label, best first, for evidence to verify."""
+        key = label_key(label)
+
+        def concerns(insight: Insight) -> bool:
+            return insight.kind in kinds and key in map(label_key, (insight.label, insight.previous_label or ""))
+
+        if not any(map(concerns, self._active)):
+            return []
+        return [i for i, scores in self._ranked if concerns(i) and scores.max() >= self.thresholds.shortlist]
+
+    def crops(self, insight: Insight) -> list[bytes]:
+        """The JPEG of each anchor, the one most like this image first."""
+        scores = next(scores for ranked, scores in self._ranked if ranked.id == insight.id)
+        return [self.crop(insight.anchors[index].lesson) for index in np.argsort(-scores)]
+
+    @cached_property
+    def _active(self) -> list[Insight]:
+        insights = self.snapshot.insights if self.snapshot else ()
+        return [
+            insight
+            for insight in insights
+            if insight.state is State.ACTIVE
+            and insight.anchors
+            and (self.policy.find(insight.label) or self.policy.find(insight.previous_label or ""))
+        ]
+
+    @cached_property
+    def _ranked(self) -> list[tuple[Insight, Floats]]:
+        """Each insight with its anchors' scores. An anchor scores its best cosine over the image's patches."""
+        if not self._active:
+            return []
+        anchors = [anchor for insight in self._active for anchor in insight.anchors]
+        by_patch = self.mode == "patch"
+        seen = self.grid()["patches" if by_patch else "cls"]
+        index = faiss.IndexFlatIP(seen.shape[-1])
+        index.add(seen.reshape(-1, seen.shape[-1]).astype(np.float32))
+        queries = np.stack([anchor.patch_vector if by_patch else anchor.image_vector for anchor in anchors])
+        scores = index.search(queries.astype(np.float32), 1)[0][:, 0]
+        grouped = np.split(scores, np.cumsum([len(insight.anchors) for insight in self._active])[:-1])
+        return sorted(zip(self._active, grouped, strict=True), key=lambda pair: -pair[1].max())

@@ -1,0 +1,63 @@
+"""Vectors for patches, crops and sentences. All have length 1."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from insightseg_core.arrays import Arrays, Floats, unit
+from insightseg_core.images import resize
+from insightseg_core.perception.runtime import Runtime
+
+_CROP_CELLS = 8
+
+
+class PatchEncoder:
+    """DINOv2 or DINOv3."""
+
+    def __init__(self, runtime: Runtime, model: str) -> None:
+        self._runtime, self._model = runtime, model
+
+    def grid(self, pixels: NDArray[np.uint8], cells: int) -> Arrays:
+        """`patches`, rows x columns x depth with about `cells` in all, covering the image exactly; and `cls`."""
+        aspect = min(max(pixels.shape[1] / pixels.shape[0], 1 / cells), cells)
+        rows, columns = round(math.sqrt(cells / aspect)), round(math.sqrt(cells * aspect))
+        cls, patches = self._encode([pixels], rows, columns)
+        return {"patches": unit(patches[0]).astype(np.float16), "cls": unit(cls[0])}
+
+    def crops(self, crops: Sequence[NDArray[np.uint8]]) -> Floats:
+        """One vector a crop: its CLS token beside the mean of its central patches."""
+        cls, patches = self._encode(crops, _CROP_CELLS, _CROP_CELLS)
+        centre = slice(_CROP_CELLS // 4, -(_CROP_CELLS // 4))
+        return unit(np.hstack([unit(cls), unit(patches[:, centre, centre].mean(axis=(1, 2)))]))
+
+    def _encode(self, images: Sequence[NDArray[np.uint8]], rows: int, columns: int) -> tuple[Floats, Floats]:
+        network = self._runtime.network("patches", self._model)
+        patch = network.facts["patch"]
+        (tokens,) = network.run(np.stack([resize(image, (rows * patch, columns * patch)) for image in images]))
+        return tokens[:, 0], tokens[:, -rows * columns :].reshape(len(images), rows, columns, -1)
+
+
+class TextEncoder:
+    """A sentence-transformers or bge model."""
+
+    def __init__(self, runtime: Runtime, model: str) -> None:
+        self._runtime, self._model = runtime, model
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self._runtime.network("text", self._model).facts["tokenizer"])
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(256)
+        return tokenizer
+
+    def embed(self, text: str) -> Floats:
+        """One sentence at a time, so that its vector does not depend on its neighbours in a batch."""
+        ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], np.int64)
+        ((tokens,),) = self._runtime.network("text", self._model).run(ids, np.ones_like(ids))
+        return unit(tokens[0] if "bge" in self._model.lower() else tokens.mean(axis=0))

@@ -1,0 +1,187 @@
+"""The loop: perceive, recall, let the Worker predict; then turn a review into corrections, lessons and evidence."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from insightseg_core.agents.lessons import draw_lessons
+from insightseg_core.agents.local_worker import LocalWorker
+from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
+from insightseg_core.corrections import issue_count, passes_gate
+from insightseg_core.episodes import Episode, Origin, Review, Source
+from insightseg_core.errors import InputError
+from insightseg_core.guidelines import Policy
+from insightseg_core.images import Picture
+from insightseg_core.judging.evidence import gather_evidence
+from insightseg_core.judging.judge import Judge, fit_judge
+from insightseg_core.masks import Box, Mask
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.model import Learned, Snapshot
+from insightseg_core.memory.recall import RecallMode, Recollection
+from insightseg_core.perception.models import thresholds_for
+from insightseg_core.perception.perception import Perception
+from insightseg_core.regions import Prediction
+from insightseg_core.reviews import build_episode, check_review
+
+_MOST_JUDGES = 16  # kept in RAM, one for each memory and set of labels in use
+
+
+class Engine:
+    """Safe to call from several threads. Masks, boxes and points are in the pixels of the full-size picture."""
+
+    def __init__(
+        self,
+        perception: Perception,
+        *,
+        worker: Worker | None = None,
+        analyzer: MetaAnalyzer | None = None,
+        refiner: Refiner | None = None,
+    ) -> None:
+        self.perception = perception
+        self._local = LocalWorker(perception)
+        self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
+        self._judges: dict[tuple[str, tuple[str, ...]], tuple[str, Judge]] = {}
+        self._fitting = threading.Lock()
+
+    @property
+    def name(self) -> str:
+        """Changes with any setting that changes predictions."""
+        return f"{(self._worker or self._local).name} {self.perception.encoder}"
+
+    def predict(
+        self, picture: Picture, policy: Policy, memory: Memory | None = None, *, recall: RecallMode = "patch"
+    ) -> Prediction:
+        """The first pass: regions that do not overlap, best first."""
+        return self._first_pass(picture, policy, self._recall(picture, policy, memory, recall)).resized(picture.shape)
+
+    def refine(
+        self, picture: Picture, policy: Policy, memory: Memory | None = None, *, recall: RecallMode = "patch"
+    ) -> Refinement:
+        """The first pass and the Supervisor's passes over it. If they pass the gate, they teach the memory."""
+        if self._refiner is None:
+            raise InputError("refinement needs a VLM: name one with --vlm or INSIGHTSEG_VLM")
+        recalled = self._recall(picture, policy, memory, recall)
+        passes = self._refiner.refine(picture, policy, self._first_pass(picture, policy, recalled), recalled)
+        first, best = passes.first.resized(picture.shape), passes.best.without_overlaps().resized(picture.shape)
+        if memory and passes.issue_counts and passes_gate(passes.issue_counts[: passes.best_pass + 1]):
+            origin = Origin(f"supervisor-{picture.digest}", time.time(), "Supervisor", Source.SUPERVISOR, picture.name)
+            self.learn(Review(origin, picture, policy, best.regions, first), memory)
+        return replace(passes, first=first, best=best)
+
+    def segment(
+        self, picture: Picture, *, box: Box | None = None, points: Sequence[tuple[float, float, bool]] = ()
+    ) -> Mask:
+        """The object in a box, or at points that are inside (True) or outside it."""
+        if box is None and not points:
+            raise InputError(f"{picture.name}: give a box or at least one point")
+        sy, sx = (working / full for working, full in zip(picture.working_shape, picture.shape, strict=True))
+        box = box and (box[0] * sx, box[1] * sy, box[2] * sx, box[3] * sy)
+        scaled = [(x * sx, y * sy, inside) for x, y, inside in points]
+        return self.perception.prompted(picture, box, scaled).resized(picture.shape)
+
+    def embed(self, picture: Picture) -> None:
+        """Do the slow half of `segment` now."""
+        self.perception.embed(picture)
+
+    def learn(self, review: Review, memory: Memory) -> Episode | None:
+        """Store a review with all that it teaches. None if the memory has this revision, or the key was deleted.
+
+        The episode is stored before a VLM is asked about it, so a failure there loses nothing.
+        """
+        check_review(review)
+        if not memory.accepts(review.origin):
+            return None
+        self._reencode(memory)
+        picture, policy = review.picture, review.policy
+        served = review.served or self._local.propose(picture, policy, self._recall(picture, policy)).without_overlaps()
+        episode = build_episode(review, served)
+        learned = self._derive(episode)
+        if memory.save(episode, learned) and not learned.analysed and episode.origin.key in memory.unanalysed():
+            self._analyse(episode, learned, memory)
+        return episode
+
+    def retry_analyses(self, memory: Memory) -> int:
+        """Ask the VLM Meta-Analyzer again about the episodes on which it failed. Returns how many there were."""
+        episodes = filter(None, map(memory.episode, memory.unanalysed() if self._analyzer else ()))
+        return sum(self._analyse(episode, self._derive(episode), memory) for episode in episodes)
+
+    def warm(self, memory: Memory, policy: Policy | None = None) -> None:
+        """Do now what the next prediction would wait for: refit the evidence and, given a policy, load its models."""
+        snapshot = self._snapshot(memory)
+        if policy:
+            judges = self._judge(memory.name, snapshot, policy.labels).labels
+            meanings = (judges[label].classes(self.perception.classes_for(label), ()) for label in policy.labels)
+            self.perception.prepare([name for names in meanings for name in names])
+        elif snapshot.episodes:
+            self._judge(memory.name, snapshot, snapshot.episodes[-1].labels)
+
+    def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
+        if self._worker is None:
+            return self._local.propose(picture, policy, recalled).without_overlaps()
+        proposed = self._worker.propose(picture, policy, recalled)
+        return self._local.check(picture, policy, recalled, proposed).without_overlaps()
+
+    def _recall(
+        self, picture: Picture, policy: Policy, memory: Memory | None = None, mode: RecallMode = "patch"
+    ) -> Recollection:
+        snapshot = self._snapshot(memory) if memory else None
+        return Recollection(
+            memory_name=memory.name if memory else "",
+            snapshot=snapshot,
+            policy=policy,
+            judge=self._judge(memory.name if memory else "", snapshot, policy.labels),
+            thresholds=thresholds_for(self.perception.encoder),
+            mode=mode,
+            grid=lambda: self.perception.grid(picture),
+            crop=memory.crop if memory else lambda _: b"",
+        )
+
+    def _snapshot(self, memory: Memory) -> Snapshot:
+        self._reencode(memory)
+        return memory.snapshot()
+
+    def _judge(self, name: str, snapshot: Snapshot | None, labels: tuple[str, ...]) -> Judge:
+        """The evidence, fitted once for each state of a memory and shared with other processes through the cache."""
+        if snapshot is None or not snapshot.episodes:
+            return Judge.of({}, labels)
+        digest, judge = self._judges.get((name, labels), ("", None))
+        if judge and digest == snapshot.digest:
+            return judge
+        with self._fitting:
+            ordered = sorted(labels)
+            meanings = {label: self.perception.classes_for(label) for label in ordered}
+            subject = f"judge {name} {ordered}"
+            key = (subject, snapshot.digest, self.perception.encoder)
+            if (arrays := self.perception.cache.get(key)) is None:
+                arrays = fit_judge(snapshot, meanings)
+                self.perception.cache.forget(subject)
+                self.perception.cache.put(key, arrays)
+            if len(self._judges) >= _MOST_JUDGES:
+                self._judges.clear()
+            judge = Judge.of(arrays, ordered)
+            self._judges[name, labels] = snapshot.digest, judge
+            return judge
+
+    def _derive(self, episode: Episode) -> Learned:
+        gated = passes_gate((issue_count(edit.kind for edit in episode.corrections), 0))
+        lessons = draw_lessons(self.perception, episode, {})
+        waits = bool(self._analyzer and gated and lessons)
+        return Learned(self.perception.encoder, lessons, gather_evidence(self.perception, episode), not waits)
+
+    def _analyse(self, episode: Episode, learned: Learned, memory: Memory) -> bool:
+        if self._analyzer:
+            lessons = draw_lessons(self.perception, episode, self._analyzer.analyse(episode, memory.name).directives)
+            memory.relearn(episode.origin, replace(learned, lessons=lessons, analysed=True))
+        return self._analyzer is not None
+
+    def _reencode(self, memory: Memory) -> None:
+        """Recompute the vectors that other models made, keeping each lesson's words."""
+        encoder = self.perception.encoder
+        for episode in filter(None, map(memory.episode, memory.outdated(encoder))):
+            key = episode.origin.key
+            lessons = draw_lessons(self.perception, episode, memory.directives(key))
+            evidence = gather_evidence(self.perception, episode)
+            memory.relearn(episode.origin, Learned(encoder, lessons, evidence, key not in memory.unanalysed()))

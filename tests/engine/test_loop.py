@@ -1,0 +1,155 @@
+"""The whole loop on stand-in models: predict, correct, remember, do better."""
+
+from dataclasses import replace
+
+import pytest
+
+from insightseg_core.corrections import Kind
+from insightseg_core.episodes import Origin, Review
+from insightseg_core.errors import InputError
+from insightseg_core.guidelines import Policy
+from insightseg_core.memory.database import Database
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.model import State
+from insightseg_core.memory.steering import Steering
+from insightseg_core.perception.models import Models
+from insightseg_core.pipeline import Engine
+from tests.support.fakes import BLUE, GREEN, ORANGE, PINK, RED, YELLOW, fake_engine, fake_perception, picture, region
+
+LEFT, RIGHT, BAG = (10, 10, 40, 80), (70, 20, 100, 80), (24, 40, 40, 60)
+PEOPLE = Policy.of(["Pedestrian"])
+
+
+@pytest.fixture
+def engine(tmp_path):
+    return fake_engine(tmp_path)
+
+
+@pytest.fixture
+def memory(tmp_path):
+    return Memory(Database.in_folder(tmp_path), "test")
+
+
+def teach(engine, memory, boxes, submitted, seeds, policy=PEOPLE, live=False):
+    for seed in seeds:
+        image = picture(*boxes, seed=seed)
+        served = engine.predict(image, policy, memory) if live else None
+        engine.learn(Review(Origin(f"a{seed}", seed, "someone"), image, policy, tuple(submitted), served), memory)
+
+
+def found(prediction):
+    return sorted((r.label, r.mask.xyxy) for r in prediction.regions)
+
+
+def test_a_label_finds_its_class_by_meaning(engine):
+    prediction = engine.predict(picture((RED, LEFT), (BLUE, RIGHT)), Policy.of(["Pedestrians", "Vehicle", "Weed"]))
+    assert found(prediction) == [("Pedestrians", LEFT), ("Vehicle", RIGHT)]
+
+
+def test_one_deletion_is_remembered_and_named(engine, memory):
+    teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("pedestrian", LEFT)], [1])
+    (insight,) = memory.snapshot().insights
+    prediction = engine.predict(picture((PINK, LEFT), (RED, RIGHT), seed=2), PEOPLE, memory)
+    assert (insight.kind, insight.text[:12]) == (Kind.FALSE, "Do not label")
+    assert found(prediction) == [("Pedestrian", RIGHT)]
+    assert [(s.xyxy, s.insights) for s in prediction.suppressed] == [(LEFT, (insight.id,))]
+
+
+@pytest.mark.parametrize("undo", ["retire", "retract"])
+def test_a_prediction_follows_when_the_lesson_is_taken_back(engine, memory, undo):
+    scene = [(RED, LEFT), (PINK, RIGHT)]
+    teach(engine, memory, scene, [region("Pedestrian", LEFT)], [1])
+    if undo == "retire":
+        teach(engine, memory, scene, [region("Pedestrian", LEFT)], [2, 3], live=True)
+        Steering(memory).retire(memory.snapshot().insights[0].id)
+    else:
+        memory.retract("a1")
+    assert len(engine.predict(picture(*scene, seed=9), PEOPLE, memory).regions) == 2
+
+
+def test_a_weak_candidate_is_served_once_it_was_missed(engine, memory):
+    image = picture((ORANGE, RIGHT), seed=9)
+    assert not engine.predict(image, PEOPLE, memory).regions
+    teach(engine, memory, [(ORANGE, LEFT)], [region("Pedestrian", LEFT)], [1])
+    (served,) = engine.predict(image, PEOPLE, memory).regions
+    assert (served.mask.xyxy, served.insights) == (RIGHT, (memory.snapshot().insights[0].id,))
+
+
+def test_a_label_that_no_detector_knows_is_learned(engine, memory):
+    weeds = Policy.of(["Weed"])
+    teach(engine, memory, [(GREEN, LEFT), (BLUE, RIGHT)], [region("Weed", LEFT)], [1, 2], weeds)
+    (served,) = engine.predict(picture((BLUE, LEFT), (GREEN, RIGHT), seed=9), weeds, memory).regions
+    assert served.mask.iou(region("Weed", RIGHT).mask) > 0.9
+    assert served.insights
+
+
+def test_a_label_is_tied_to_the_class_that_keeps_matching_it(engine, memory):
+    policy = Policy.of(["Type 7"])
+    teach(engine, memory, [(RED, LEFT), (BLUE, RIGHT)], [region("Type 7", RIGHT)], [1, 2, 3], policy)
+    assert found(engine.predict(picture((BLUE, LEFT), (RED, RIGHT), seed=9), policy, memory)) == [("Type 7", LEFT)]
+
+
+def test_a_relabelled_object_keeps_its_new_label(engine, memory):
+    policy = Policy.of(["Person", "Guard"])
+    scene, wanted = [(RED, LEFT), (PINK, RIGHT)], [region("Person", LEFT), region("Guard", RIGHT)]
+    teach(engine, memory, scene, wanted, [1, 2], policy)
+    assert [i.kind for i in memory.snapshot().insights] == [Kind.RELABELLED]
+    prediction = engine.predict(picture((PINK, LEFT), (RED, RIGHT), seed=9), policy, memory)
+    assert found(prediction) == [("Guard", LEFT), ("Person", RIGHT)]
+
+
+def test_an_erased_part_stays_out_and_the_insight_cites_the_rule(engine, memory):
+    policy = Policy.of(["Person"], "- Label every person.\n- Leave a handbag out of the mask.")
+    scene, bag = [(RED, LEFT), (YELLOW, BAG)], region("Person", BAG).mask
+    teach(engine, memory, scene, [replace(region("Person", LEFT), mask=region("", LEFT).mask - bag)], [1], policy)
+    (insight,) = memory.snapshot().insights
+    (served,) = engine.predict(picture(*scene, seed=9), policy, memory).regions
+    assert (insight.text, insight.rule) == ("Leave a handbag out of the Person mask.", policy.rules[1].text)
+    assert (served.mask.overlap(bag), served.insights) == (0, (insight.id,))
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_predictions_follow_a_flipped_policy_and_the_old_insight_retires(engine, memory, live):
+    scene = [(RED, LEFT), (PINK, RIGHT)]
+    teach(engine, memory, scene, [region("Pedestrian", LEFT)], range(20), live=live)
+    teach(engine, memory, scene, [region("Pedestrian", LEFT), region("Pedestrian", RIGHT)], range(20, 26), live=live)
+    assert len(engine.predict(picture(*scene, seed=99), PEOPLE, memory).regions) == 2
+    assert {i.state for i in memory.snapshot().insights if i.kind is Kind.FALSE} == {State.STALE}
+
+
+def test_boxes_teach_without_changing_outlines(engine, memory):
+    teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("Pedestrian", (8, 8, 42, 82), box_only=True)], [1])
+    assert [i.kind for i in memory.snapshot().insights] == [Kind.FALSE]
+    assert found(engine.predict(picture((RED, LEFT), (PINK, RIGHT), seed=9), PEOPLE, memory)) == [("Pedestrian", LEFT)]
+
+
+def test_an_ignored_area_teaches_nothing(engine, memory):
+    image = picture((RED, LEFT), (PINK, RIGHT))
+    review = Review(Origin("a", 1), image, PEOPLE, (region("Pedestrian", LEFT),), None, (region("Pedestrian", RIGHT),))
+    assert engine.learn(review, memory).corrections == ()
+    assert len(engine.predict(image, PEOPLE, memory).regions) == 2
+
+
+def test_vectors_are_recomputed_when_the_encoder_changes(engine, memory, tmp_path):
+    teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("Pedestrian", LEFT)], [1])
+    before = [insight.text for insight in memory.snapshot().insights]
+    other = Engine(fake_perception(tmp_path, models=Models(*["other"] * 5)))
+    assert found(other.predict(picture((PINK, LEFT), (RED, RIGHT), seed=9), PEOPLE, memory)) == [("Pedestrian", RIGHT)]
+    assert memory.outdated(other.perception.encoder) == []
+    assert [insight.text for insight in memory.snapshot().insights] == before
+
+
+def test_a_large_image_is_masked_at_its_full_size(engine):
+    image = picture((RED, (600, 300, 1500, 1800)), shape=(2000, 3000))
+    for mask in (engine.predict(image, PEOPLE).regions[0].mask, engine.segment(image, points=[(900, 900, True)])):
+        assert mask.shape == (2000, 3000)
+        assert mask.iou(region("", (600, 300, 1500, 1800), shape=(2000, 3000)).mask) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [(region("Pedestrian", LEFT, shape=(200, 300)), "300x200 but the image is 128x96"), (region("Cat", LEFT), "'Cat'")],
+)
+def test_a_review_that_does_not_fit_is_refused_by_name(engine, memory, bad, cause):
+    with pytest.raises(InputError, match=f"scene-0.png.*{cause}"):
+        engine.learn(Review(Origin("a", 1), picture(), PEOPLE, (bad,)), memory)
