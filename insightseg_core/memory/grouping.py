@@ -37,17 +37,17 @@ class Grouping:
         self.label, self.previous_label = label, previous_label
         self.groups: list[Group] = []
         self._seen: list[LessonRecord] = []
-        self._by_text: dict[str, Group] = {}
+        self._known: dict[str, Group] = {}  # by sentence and by wording id
 
     def update(self, lessons: list[LessonRecord]) -> None:
         if lessons[: len(self._seen)] != self._seen:
-            self.groups, self._seen, self._by_text = [], [], {}
+            self.groups, self._seen, self._known = [], [], {}
         for lesson in lessons[len(self._seen) :]:
             text = self.text_of(lesson)
-            group = self._by_text.get(text) or self.nearest(lesson.wording)
+            group = self._known.get(lesson.wording.id) or self._known.get(text) or self.nearest(lesson.wording)
             if group is None:
                 self.groups.append(group := Group())
-            self._by_text[text] = group
+            self._known[text] = self._known[lesson.wording.id] = group
             group.lessons.append(lesson)
             group.wordings[lesson.wording.id] = None
         self._seen = lessons

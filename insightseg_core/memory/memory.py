@@ -14,7 +14,7 @@ from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.evidence_cache import EvidenceCache
 from insightseg_core.memory.ledger import Ledger
-from insightseg_core.memory.model import Learned, Snapshot
+from insightseg_core.memory.model import Directive, Learned, Snapshot
 from insightseg_core.memory.snapshots import Account, Builder
 from insightseg_core.memory.writer import accepts, writing
 
@@ -95,6 +95,13 @@ class Memory:
         with self.database.read() as connection:
             row = connection.execute(query).mappings().first()
         return records.read_episode(row, row["body"], row["data"]) if row else None
+
+    def directives(self, key: str) -> dict[int, Directive]:
+        """What an episode's lessons say, by the index of their corrections."""
+        lessons = schema.lessons.c
+        with self.database.read() as connection:
+            found = connection.scalars(select(lessons.about).where(lessons.memory == self.name, lessons.key == key))
+            return {about["index"]: Directive(**about["directive"]) for about in found}
 
     def origins(self) -> Mapping[str, Origin]:
         """Of every stored episode, by key."""

@@ -20,6 +20,8 @@ from insightseg_core.memory.model import Directive, Lesson
 from insightseg_core.memory.outcomes import Outcome, find_outcomes
 from insightseg_core.regions import Prediction, Region
 
+ID_LENGTH = 10
+
 Row = Mapping[Any, Any]
 
 
@@ -179,7 +181,7 @@ def read_record(row: Row, lesson_rows: Iterable[Row]) -> Record:
 
 def wording_id(about: Row) -> str:
     labels = label_key(about["label"]), label_key(about["previous_label"] or "")
-    return fingerprint(about["kind"], labels, about["directive"]["text"])[:10]
+    return fingerprint(about["kind"], labels, about["directive"]["text"])[:ID_LENGTH]
 
 
 def write_wording(wording: Wording) -> dict[str, Any]:

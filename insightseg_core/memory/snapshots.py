@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from insightseg_core.corrections import Kind
 from insightseg_core.episodes import Source
 from insightseg_core.guidelines import label_key
+from insightseg_core.memory.contradiction import contradicted
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.decisions import Decided, decide
 from insightseg_core.memory.evidence_cache import EvidenceCache
@@ -18,7 +19,7 @@ from insightseg_core.memory.grouping import Admission, Group, Grouping
 from insightseg_core.memory.ledger import Ledger
 from insightseg_core.memory.model import Insight, Snapshot, State, Taught
 from insightseg_core.memory.outcomes import Tally, keeps_being_overruled, tally
-from insightseg_core.memory.records import LessonRecord, Record, Wording, fingerprint
+from insightseg_core.memory.records import ID_LENGTH, LessonRecord, Record, Wording, fingerprint
 
 _Subject = tuple[Kind, str, str]  # with the keys of the label and the previous label
 _key = cache(label_key)
@@ -69,9 +70,9 @@ class Builder:
         lessons = {name: _lessons(each) for name, each in decided.items()}
         firings = _firings(counted, aliases, lessons)
 
-        insight_of = {lesson: name for name, group in lessons.items() for lesson in group}
+        insight_of = {lesson.id: name for name, group in lessons.items() for lesson in group}
         episodes = tuple(
-            Taught(record.origin, record.digest, labels[record], {it.index: insight_of[it] for it in record.lessons})
+            Taught(record.origin, record.digest, labels[record], {it.index: insight_of[it.id] for it in record.lessons})
             for record in counted
             if record.encoder == encoder
         )
@@ -80,6 +81,7 @@ class Builder:
         insights = tuple(
             self._insight(name, each, lessons[name], firings[name], controls, encoder) for name, each in decided.items()
         )
+        insights = self._mark_contradicted(insights, episodes, decided)
         cited = {name: aliases.get(name) for record in counted for name, _, _ in record.outcomes}
         snapshot = Snapshot(_digest(insights, episodes, cited), insights, episodes, aliases, self._evidence)
         return Account(snapshot, controls, records, counted, decided, lessons, firings)
@@ -87,12 +89,16 @@ class Builder:
     def _regroup(self, counted: Sequence[Record], labels: Mapping[Record, tuple[str, ...]]) -> None:
         lessons: defaultdict[_Subject, list[LessonRecord]] = defaultdict(list)
         spelling: dict[_Subject, tuple[str, str | None]] = {}
+        claimed: dict[str, _Subject] = {}
         for record in counted:
             now = {} if labels[record] == record.labels else dict(zip(record.labels, labels[record], strict=True))
             for lesson in record.lessons:
                 label, previous = lesson.wording.label, lesson.wording.previous_label
                 label, previous = now.get(label, label), previous and now.get(previous, previous)
                 subject = lesson.wording.kind, _key(label), _key(previous or "")
+                if claimed.setdefault(lesson.wording.id, subject) != subject:  # a renamed label's name, used anew
+                    other = replace(lesson.wording, id=fingerprint(lesson.wording.id, subject)[:ID_LENGTH])
+                    lesson = replace(lesson, wording=other)
                 lessons[subject].append(lesson)
                 spelling[subject] = label, previous
         before, self._groupings = self._groupings, {}
@@ -152,6 +158,22 @@ class Builder:
             fired=sum(counts.fired for _, counts in firings),
             upheld=sum(counts.upheld for _, counts in firings),
             overruled=sum(counts.overruled for _, counts in firings),
+        )
+
+    def _mark_contradicted(
+        self, insights: tuple[Insight, ...], episodes: tuple[Taught, ...], decided: Mapping[str, Decided]
+    ) -> tuple[Insight, ...]:
+        """Only people's episodes can contradict a person's insight, and none can one that a person restored."""
+        by_people = tuple(episode for episode in episodes if episode.origin.source is Source.PERSON)
+        by_anyone = contradicted(episodes, self._evidence)
+        by_a_person = by_anyone if len(by_people) == len(episodes) else contradicted(by_people, self._evidence)
+        return tuple(
+            replace(insight, state=State.STALE)
+            if insight.state is State.ACTIVE
+            and decided[insight.id].restored_at == -math.inf
+            and insight.id in (by_a_person if Source.PERSON in insight.sources else by_anyone)
+            else insight
+            for insight in insights
         )
 
 

@@ -93,7 +93,8 @@ def make(
         for index, edit in enumerate(corrections)
         if edit.kind is not Kind.BOUNDARY
     )
-    evidence = {"regions": {"vectors": vector(key)[None]}, "pixels": {"grid": shown.pixels[::8, ::8]}}
+    no_candidates = {"cause_correction": np.zeros(0, np.int32), "vectors": vector(key)[None]}
+    evidence = {"regions": no_candidates, "pixels": {"grid": shown.pixels[::8, ::8]}}
     return Made(episode, Learned(encoder, lessons, evidence, analysed))
 
 

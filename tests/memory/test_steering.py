@@ -163,7 +163,8 @@ def test_a_purged_image_is_gone_and_stays_gone(stored):
     before, steering, digest = view(stored), Steering(stored), picture("private").digest
     _, secret = teach(stored, deleted("a", 2, POSTERS, image="private"), deleted("b", 3, image="private"))
     steering.edit(secret.id, "The face in the window")
-    usage = dict(memory="default", time=1, agent="", model="", calls=1, input_tokens=1, output_tokens=1, cost=2)
+    usage = {"memory": "default", "agent": "", "model": "", "cost": 2}
+    usage |= dict.fromkeys(["time", "calls", "input_tokens", "output_tokens"], 1)
     with stored.database.write() as connection:
         connection.execute(insert(schema.vlm_usage).values(image=digest, task="private", reply="A face", **usage))
 
