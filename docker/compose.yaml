@@ -12,7 +12,7 @@ x-insightseg: &insightseg
     - insightseg:/data
   environment:
     INSIGHTSEG_PASSWORD: ${INSIGHTSEG_PASSWORD:?choose a password for the backend}
-    INSIGHTSEG_DATABASE_URL: postgresql+psycopg://insightseg:${POSTGRES_PASSWORD:?choose a password for PostgreSQL}@postgres/insightseg
+    INSIGHTSEG_DATABASE_URL: postgresql://insightseg:${POSTGRES_PASSWORD:?choose a password for PostgreSQL}@postgres/insightseg
     REDIS_URL: redis://:${REDIS_PASSWORD:?choose a password for Redis}@redis:6379/0
     LABEL_STUDIO_URL: http://label-studio:8080
     LABEL_STUDIO_API_KEY: ${LABEL_STUDIO_API_KEY:?choose 40 hex digits as the token}

@@ -60,27 +60,33 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refuse_stranger(path, headers) or _refuse_other_site(scope["method"], headers)
+        refusal = refusal_for(scope["method"], path, headers, self._password)
         if refusal is None and int(headers.get("content-length", 0)) > limit:
             refusal = _refuse(413, too_large)
         await (refusal or self._app)(scope, receive_within_limit, send_with_headers)
 
-    def _refuse_stranger(self, path: str, headers: Headers) -> Response | None:
-        if self._password is None:
-            # A page whose own name has been pointed at 127.0.0.1 counts as same-origin; only Host gives it away.
-            name = _host_name(headers.get("host", ""))
-            if name in _LOCAL_NAMES or is_loopback(name):
-                return None
-            return _refuse(403, "without INSIGHTSEG_PASSWORD this server answers only to localhost")
-        if (
-            has_password(headers.get("authorization", ""), self._password)
-            or (path == "/webhook" and has_secret(headers.get(SECRET_HEADER, ""), self._password))
-            or (path == "/health" and "authorization" not in headers)
-        ):
+
+def refusal_for(method: str, path: str, headers: Headers, password: str | None) -> Response | None:
+    """None if the caller may come in."""
+    return _refuse_stranger(path, headers, password) or _refuse_other_site(method, headers)
+
+
+def _refuse_stranger(path: str, headers: Headers, password: str | None) -> Response | None:
+    if password is None:
+        # A page whose own name has been pointed at 127.0.0.1 counts as same-origin; only Host gives it away.
+        name = _host_name(headers.get("host", ""))
+        if name in _LOCAL_NAMES or is_loopback(name):
             return None
-        refusal = _refuse(401, "give INSIGHTSEG_PASSWORD as basic auth; `insightseg connect` sets Label Studio up")
-        refusal.headers["WWW-Authenticate"] = 'Basic realm="InsightSeg", charset="UTF-8"'
-        return refusal
+        return _refuse(403, "without INSIGHTSEG_PASSWORD this server answers only to localhost")
+    if (
+        has_password(headers.get("authorization", ""), password)
+        or (path == "/webhook" and has_secret(headers.get(SECRET_HEADER, ""), password))
+        or (path == "/health" and "authorization" not in headers)
+    ):
+        return None
+    refusal = _refuse(401, "give INSIGHTSEG_PASSWORD as basic auth; `insightseg connect` sets Label Studio up")
+    refusal.headers["WWW-Authenticate"] = 'Basic realm="InsightSeg", charset="UTF-8"'
+    return refusal
 
 
 def _refuse_other_site(method: str, headers: Headers) -> Response | None:
