@@ -42,6 +42,14 @@ class Controls:
                 names = tuple(rename.new if key == old else name for key, name in zip(keys, names, strict=True))
         return names
 
+    def former_names(self, label: str) -> list[str]:
+        """What a label was called before, latest first."""
+        names = [label]
+        for rename in reversed(self.renames):
+            if label_key(rename.new) == label_key(names[-1]):
+                names.append(rename.old)
+        return names[1:]
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 

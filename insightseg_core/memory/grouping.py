@@ -61,13 +61,18 @@ class Grouping:
         return comparable[best] if cosines[best] > thresholds_for(wording.encoder).same_text else None
 
     def text_of(self, lesson: LessonRecord) -> str:
-        """The lesson's sentence, with its labels under their present names."""
-        names = (lesson.wording.label, self.label), (lesson.wording.previous_label, self.previous_label)
-        renamed = {old: new for old, new in names if old and new and old != new}
-        if not renamed:
-            return lesson.directive.text
-        either = "|".join(map(re.escape, sorted(renamed, key=len, reverse=True)))
-        return re.sub(rf"(?<!\w)(?:{either})(?!\w)", lambda found: renamed[found[0]], lesson.directive.text)
+        """The lesson's sentence under its labels' present names.
+
+        Only a label's last mention changes: in "Do not label a seated person as person", the first is just a word.
+        """
+        text = lesson.directive.text
+        mentions = []
+        for old, new in (lesson.wording.label, self.label), (lesson.wording.previous_label, self.previous_label):
+            if old and new and old != new:
+                mentions += [(found.span(), new) for found in re.finditer(rf"(?<!\w){re.escape(old)}(?!\w)", text)][-1:]
+        for (start, end), new in sorted(mentions, reverse=True):
+            text = text[:start] + new + text[end:]
+        return text
 
 
 class Admission:

@@ -1,8 +1,15 @@
 """A small memory that uses every table and every kind of decision."""
 
+from sqlalchemy import insert, true
+
+from insightseg.jobs.model import Job, Priority
+from insightseg.jobs.queue import Queue
+from insightseg.service.projects import Projects
+from insightseg.service.schema import migrate, served
 from insightseg_core.episodes import Source
 from insightseg_core.memory.steering import Steering
-from tests.memory.making import POSTERS, RIDERS, added, deleted, make, picture, redrawn, region, teach
+from insightseg_core.regions import Prediction
+from tests.memory.making import POSTERS, RIDERS, SHAPE, added, deleted, make, picture, redrawn, region, teach
 
 
 def fill(memory):
@@ -28,3 +35,19 @@ def fill(memory):
     memory.retract("retracted")
     steering.pause()
     teach(memory, deleted("held", 10, "Leave out a reflection"))
+
+
+def attach_project(database, name):
+    """Project 3 uses the memory, and has one job waiting and one that failed."""
+    Projects(migrate(database), "engine", 0).create("3.1700000000", "<View/>", "", name)
+    queue = Queue(database)
+    queue.put([Job("3.1700000000", "learn", "annotation 5 of task 12", Priority.LESSON)])
+    queue.set_aside(queue.claim(true()), "task 12 is a damaged image", final=True)
+    queue.put([Job("3.1700000000", "predict", "task 13", Priority.BATCH)])
+
+
+def note_served(database, image):
+    prediction = Prediction(SHAPE, (region(),)).to_json()
+    row = {"id": image[:14], "project": "3.1700000000", "task": 2, "grade": 0, "time": 1, "regions": 1}
+    with database.write() as connection:
+        connection.execute(insert(served).values(image=image, prediction=prediction, **row))

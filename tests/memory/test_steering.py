@@ -128,6 +128,14 @@ def test_a_renamed_label_keeps_its_lessons_and_its_old_name_can_be_used_anew(mem
     assert reused.id != renamed.id
 
 
+def test_a_rename_changes_the_label_in_a_sentence_but_not_the_same_word_before_it(memory):
+    teach(memory, deleted("a", 1, "Do not label a seated person as person."))
+    Steering(memory).rename_label("person", "P")
+    Steering(memory).rename_label("P", r"class \1")
+    assert memory.snapshot().insights[0].text == r"Do not label a seated person as class \1."
+    assert memory.controls().former_names(r"Class \1") == ["P", "person"]
+
+
 def test_two_labels_can_swap_names(memory):
     teach(memory, deleted("before", 1))
     for old, new in ("person", "spare"), ("car", "person"), ("spare", "car"):

@@ -1,0 +1,101 @@
+"""Steering, through the engine: annotators delete pink shapes, which the detector takes for people."""
+
+import pytest
+
+from insightseg.pages.purge import purge_image
+from insightseg_core.episodes import Origin, Review, Source
+from insightseg_core.guidelines import Policy
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.model import State
+from insightseg_core.memory.steering import Steering
+from insightseg_core.memory.transfer import export_memory, import_memory
+from tests.support.fakes import PINK, RED, fake_engine, picture, region
+
+POLICY = Policy(("person",))
+WALKER, RIDER = (10, 10, 40, 70), (70, 20, 100, 80)
+
+
+def scene(seed):
+    return picture((RED, WALKER), (PINK, RIDER), seed=seed)
+
+
+@pytest.fixture
+def engine(tmp_path):
+    return fake_engine(tmp_path / "home")
+
+
+def review(engine, memory, seed, boxes, *, served=True, source=Source.PERSON):
+    origin = Origin(f"e{seed}", seed, "ann", source, str(seed))
+    shown = engine.predict(scene(seed), POLICY, memory) if served else None
+    engine.learn(Review(origin, scene(seed), POLICY, tuple(region("person", box) for box in boxes), shown), memory)
+
+
+def teach(engine, memory, seeds=range(4)):
+    for seed in seeds:
+        review(engine, memory, seed, [WALKER], served=False)
+    return memory.snapshot().insights
+
+
+def suppresses(engine, memory, policy=POLICY):
+    return len(engine.predict(scene(999), policy, memory).regions) == 1
+
+
+def test_retiring_restoring_excluding_and_moving(engine, memory, tmp_path):
+    (found,), steering = teach(engine, memory), Steering(memory)
+    assert suppresses(engine, memory)
+    steering.retire(found.id)
+    assert not suppresses(engine, memory)
+    steering.restore(found.id)
+    assert suppresses(engine, memory)
+    steering.exclude("ann")
+    assert not suppresses(engine, memory)
+    steering.include("ann")
+    export_memory(memory, tmp_path / "m.zip")
+    import_memory(copy := Memory(memory.database, "copy"), tmp_path / "m.zip")
+    assert suppresses(fake_engine(tmp_path / "elsewhere"), copy)
+
+
+def test_pausing_and_approval(engine, memory):
+    steering = Steering(memory)
+    steering.pause()
+    steering.require_approval()
+    assert teach(engine, memory) == ()
+    steering.pause(False)
+    assert not suppresses(engine, memory)
+    steering.approve(memory.snapshot().insights[0].id)
+    assert suppresses(engine, memory)
+
+
+def test_a_renamed_label_predicts_as_before(engine, memory):
+    teach(engine, memory)
+    Steering(memory).rename_label("person", "class A")
+    assert suppresses(engine, memory, Policy(("class A",)))
+
+
+@pytest.mark.parametrize("served", [True, False])
+def test_when_the_policy_flips_the_old_insight_goes_stale(engine, memory, served):
+    (found,) = teach(engine, memory, range(8))
+    for seed in range(10, 18):
+        review(engine, memory, seed, [WALKER, RIDER], served=served)
+    assert (memory.snapshot().insights[0].id, memory.snapshot().insights[0].state) == (found.id, State.STALE)
+    assert not suppresses(engine, memory)
+    Steering(memory).restore(found.id)
+    assert memory.snapshot().insights[0].state is State.ACTIVE
+
+
+def test_the_supervisor_cannot_make_a_persons_insight_stale(engine, memory):
+    teach(engine, memory)
+    for seed in range(10, 16):
+        review(engine, memory, seed, [WALKER, RIDER], served=False, source=Source.SUPERVISOR)
+    assert memory.snapshot().insights[0].state is State.ACTIVE
+
+
+def test_a_purge_drops_the_cached_features(engine, memory, tmp_path):
+    teach(engine, memory, [0])
+    cache = tmp_path / "home/cache"
+    others = set(cache.iterdir())
+    teach(engine, memory, [1])
+    own = set(cache.iterdir()) - others
+    assert purge_image(memory, tmp_path / "home", scene(1).digest) == 1
+    assert own
+    assert set(cache.iterdir()) == others
