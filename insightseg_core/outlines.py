@@ -5,7 +5,6 @@ from __future__ import annotations
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from insightseg_core.masks import Mask
 
@@ -21,9 +20,9 @@ def outline(mask: Mask) -> NDArray[np.float64]:
     for contour in others:
         if cv2.contourArea(contour) + cv2.arcLength(contour, closed=True) / 2 >= _SPECK * mask.area:
             ring = cv2.approxPolyDP(contour, _TOLERANCE, closed=True)[:, 0]
-            distances, nearest = KDTree(path).query(ring)
+            distances, nearest = cv2.batchDistance(ring.astype(np.float32), path.astype(np.float32), cv2.CV_32F, K=1)
             start = int(distances.argmin())
-            join = nearest[start]
+            join = nearest[start, 0]
             path = np.concatenate([path[: join + 1], ring[start:], ring[: start + 1], path[join:]])
     if len(path) < 3:  # a dot or a line
         path = path[[0, -1, -1]]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ from typing import Literal
 import numpy as np
 
 from insightseg_core.episodes import Origin, Review
+from insightseg_core.errors import InputError
 from insightseg_core.evaluation.metrics import Tally, score_image
 from insightseg_core.guidelines import Policy
 from insightseg_core.labelled import Example, Truth
@@ -20,13 +22,14 @@ from insightseg_core.masks import Mask
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Insight
+from insightseg_core.memory.recall import RecallMode
 from insightseg_core.pipeline import Engine
 from insightseg_core.regions import Prediction, Region
 
 Arm = Literal["none", "cls", "patch"]
 """No memory, recall by the whole image's CLS token, or recall by patch, which is what the product does."""
 
-RECALLS: tuple[Literal["cls", "patch"], ...] = ("cls", "patch")
+RECALLS: tuple[RecallMode, ...] = ("cls", "patch")
 MEMORY_NAME = "evaluate"
 
 
@@ -51,6 +54,8 @@ class Step:
     final: Tally
     """After refinement; without it, the same as `first`."""
     passes: int
+    boxed: bool
+    """Some labels were boxes, and predictions for them were scored by their boxes."""
     packed: str
     """The first pass as JSON, which is far smaller than its masks."""
 
@@ -71,8 +76,6 @@ class Replay:
     """By arm, shuffle and the example's index."""
     insights: tuple[Insight, ...]
     """What the memory held at the end of the first shuffle, with recall by patch."""
-    boxes_only: bool
-    """Some labels were boxes, and predictions for them were scored by their boxes."""
 
 
 def replay(
@@ -81,43 +84,65 @@ def replay(
     policy: Policy,
     plan: Plan,
     advance: Callable[[], None] = lambda: None,
+    guard: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> Replay:
-    """Each image is predicted and scored before its labels reach the memory, and each run starts from an empty one."""
+    """Each image is predicted and scored before its labels reach the memory, and each run starts from an empty one.
+
+    Each step runs inside `guard(name)`. If that swallows an error, the image is left out of every arm's figures.
+    """
     generator = np.random.default_rng(plan.seed)
     orders = [generator.permutation(len(examples)).tolist() for _ in range(plan.shuffles)]
-    boxes_only = False
+    usable = set(range(len(examples)))
 
-    def run(order: Sequence[int], memory: Memory | None, recall: Literal["cls", "patch"]) -> list[Step]:
-        nonlocal boxes_only
+    def run(order: Sequence[int], memory: Memory | None, recall: RecallMode) -> dict[int, Step]:
         steps = {}
-        for position, index in enumerate(order):
-            example = examples[index]
-            picture, truth = example.load(policy)
-            if plan.refine:
-                refined = engine.refine(picture, policy, memory, recall=recall)
-                first, served, passes = refined.first, refined.best, len(refined.issue_counts)
-            else:
-                first, passes = engine.predict(picture, policy, memory, recall=recall), 1
-                served = first
-            tally = _score(first, truth)
-            final = _score(served, truth) if plan.refine else tally
-            steps[index] = Step(tally, final, passes, json.dumps(first.to_json()))
-            boxes_only |= any(region.box_only for region in truth.regions)
-            if memory is not None and not plan.unattended:
-                origin = Origin(picture.digest, position, example.teacher, task=example.name)
-                engine.learn(Review(origin, picture, policy, truth.regions, served, truth.ignored), memory)
+        for index in order:
+            if index in usable:
+                with guard(examples[index].name):
+                    steps[index] = _step(engine, examples[index], policy, plan, memory, recall)
             advance()
-        return [steps[index] for index in range(len(examples))]
+        usable.intersection_update(steps)
+        if len(usable) < 2:
+            raise InputError("a replay needs at least two usable images: one to learn from, and one to predict")
+        return steps
 
     # With no memory the order makes no difference, so one run serves every shuffle.
-    results: dict[Arm, list[list[Step]]] = {"none": [run(orders[0], None, "patch")] * plan.shuffles}
+    runs: dict[Arm, list[dict[int, Step]]] = {"none": [run(orders[0], None, "patch")] * plan.shuffles}
     insights: dict[Arm, tuple[Insight, ...]] = {}
     for order in orders:
         for recall in RECALLS:
             with _throwaway_memory() as memory:
-                results.setdefault(recall, []).append(run(order, memory, recall))
+                runs.setdefault(recall, []).append(run(order, memory, recall))
                 insights.setdefault(recall, memory.snapshot().insights)
-    return Replay(plan, engine.name, policy, examples, orders, results, insights["patch"], boxes_only)
+
+    kept = {index: place for place, index in enumerate(sorted(usable))}
+    return Replay(
+        plan,
+        engine.name,
+        policy,
+        [examples[index] for index in kept],
+        [[kept[index] for index in order if index in kept] for order in orders],
+        {arm: [[steps[index] for index in kept] for steps in own] for arm, own in runs.items()},
+        insights["patch"],
+    )
+
+
+def _step(
+    engine: Engine, example: Example, policy: Policy, plan: Plan, memory: Memory | None, recall: RecallMode
+) -> Step:
+    picture, truth = example.load(policy)
+    if plan.refine:
+        refined = engine.refine(picture, policy, memory, recall=recall)
+        first, final, passes = refined.first, refined.best, len(refined.issue_counts)
+    else:
+        first = final = engine.predict(picture, policy, memory, recall=recall)
+        passes = 1
+    if memory and not plan.unattended:
+        # A person's episode outranks the Supervisor's on its image, so it must hold all that the first pass got wrong.
+        origin = Origin(picture.digest, time.time(), example.teacher, task=example.name)
+        engine.learn(Review(origin, picture, policy, truth.regions, first, truth.ignored), memory)
+    tally, boxed = _score(first, truth), any(region.box_only for region in truth.regions)
+    return Step(tally, _score(final, truth) if plan.refine else tally, passes, boxed, json.dumps(first.to_json()))
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def analyse(replay: Replay) -> dict[str, Any]:
         "labels": list(replay.policy.labels),
         "image_count": count,
         **asdict(replay.plan),
-        "boxes_only": replay.boxes_only,
+        "boxes_only": any(step.boxed for step in replay.steps["none"][0]),
         "resamples": RESAMPLES,
         "results": results,
         "curve_window": window,

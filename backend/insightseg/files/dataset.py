@@ -20,8 +20,9 @@ from insightseg.label_studio.settings import LabelStudioSettings
 from insightseg_core.coco import read_coco
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import Policy, label_key
+from insightseg_core.images import read_image_bytes
 from insightseg_core.labelled import Example, ImageFolder, Truth
-from insightseg_core.limits import MAX_IMAGE_BYTES, MAX_LABELS
+from insightseg_core.limits import MAX_LABELS
 from insightseg_core.masks import Shape
 
 MAX_ANNOTATION_BYTES = 2**30  # COCO's own training set takes 450 MiB
@@ -64,21 +65,12 @@ def distinct(examples: Sequence[Example], failures: Failures) -> list[Example]:
     with progress() as bar:
         for example in bar.track(examples, description="Reading"):
             with failures.guard(example.name):
-                copies[hashlib.sha256(_content(example.source)).digest()].append(example)
+                content = read_image_bytes(example.source) if isinstance(example.source, Path) else example.source
+                copies[hashlib.sha256(content).digest()].append(example)
     if repeated := [group for group in copies.values() if len(group) > 1]:
         names = " and ".join(example.name for example in repeated[0][:2])
         warn(f"{count(len(repeated), 'image')} came more than once, such as {names}; the last labels of each are used")
     return [max(reversed(group), key=lambda e: (e.ground_truth, e.time or 0)) for group in copies.values()]
-
-
-def _content(source: Path | bytes) -> bytes:
-    if isinstance(source, bytes):
-        return source
-    try:
-        with source.open("rb") as file:
-            return file.read(min(source.stat().st_size, MAX_IMAGE_BYTES))  # a larger one is refused when it is decoded
-    except OSError as error:
-        raise InputError(f"{source}: {error.strerror}") from error
 
 
 def _read_json(path: Path) -> Any:

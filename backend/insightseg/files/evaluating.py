@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,7 @@ import numpy as np
 from rich.table import Table
 
 from insightseg.cli.terminal import out, plain, progress
-from insightseg.files.batch import Failures, ahead, replacing
-from insightseg_core.errors import InputError
+from insightseg.files.batch import Failures, replacing
 from insightseg_core.evaluation.replay import Plan, replay
 from insightseg_core.evaluation.report import ARMS, MEASURES, SECTIONS, figure_text, render
 from insightseg_core.evaluation.statistics import analyse
@@ -25,19 +23,6 @@ from insightseg_core.pipeline import Engine
 
 def sample(examples: Sequence[Example], limit: int | None, seed: int) -> list[Example]:
     return [examples[index] for index in sorted(np.random.default_rng(seed).permutation(len(examples))[:limit])]
-
-
-def readable(examples: Sequence[Example], policy: Policy, failures: Failures) -> list[Example]:
-    """Bad files are set aside before the replay, so that every arm meets the same images."""
-    usable = []
-    with progress() as bar, closing(ahead(partial(Example.load, policy=policy), examples)) as loaded:
-        for example, future in bar.track(loaded, len(examples), description="Checking"):
-            with failures.guard(example.name):
-                future.result()
-                usable.append(example)
-    if len(usable) < 2:
-        raise InputError("a replay needs at least two usable images: one to learn from, and one to predict")
-    return usable
 
 
 def evaluate(
@@ -51,7 +36,7 @@ def evaluate(
 ) -> None:
     with progress() as bar:
         task = bar.add_task("Replaying", total=plan.steps(len(examples)))
-        replayed = replay(engine, examples, policy, plan, partial(bar.advance, task))
+        replayed = replay(engine, examples, policy, plan, partial(bar.advance, task), failures.guard)
     analysis = {**analyse(replayed), "skipped": failures.messages}
     figures, page = report_paths(report)
     with replacing(figures) as file:

@@ -38,7 +38,8 @@ def workbench(memory_name: str, vlm: str | None, *, refine: bool = False) -> Ite
             yield bench
         finally:
             if settings.vlm:
-                out.print(describe_usage(spent(database, memory_name, since=start)))
+                # A prediction with no memory, which is the baseline of `evaluate`, is charged to no name.
+                out.print(describe_usage(spent(database, memory_name, start) + spent(database, "", start)))
 
 
 def split_labels(flag: str) -> list[str]:

@@ -42,8 +42,7 @@ def evaluate(
     dataset = read_dataset(images, annotations, failures)
     policy = dataset.policy(labels, guidelines)
     with workbench(MEMORY_NAME, vlm, refine=refine) as bench:
-        chosen = distinct(evaluating.sample(dataset.examples, limit, seed), failures)
-        examples = evaluating.readable(chosen, policy, failures)
+        examples = distinct(evaluating.sample(dataset.examples, limit, seed), failures)
         plan = Plan(shuffles, seed, refine, unattended)
         evaluating.evaluate(bench.engine, examples, policy, plan, annotations.name, out, failures)
     failures.exit_if_any()

@@ -1,0 +1,66 @@
+"""The rows about size: a large memory, and a long batch."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.speed.rig import Rig, Row
+from benchmarks.speed.table import duration, under
+from tests.support.fakes import BLUE, PINK, RED, draw
+
+_CACHE_MB = 16
+
+
+def recall(rig: Rig) -> Iterator[Row]:
+    images = rig.sets[0]
+    rig.database_url(images)
+    arguments = ["-m", "benchmarks.speed.large_memory", images.folder, rig.vectors, rig.count]
+    found = json.loads(rig.python(arguments, database_url=rig.copy_database()))
+    name = f"Recall and judging, {found['vectors']:,} vectors"
+    yield under(name, found["seconds"], rig.first_pass(images), 0.1)
+    yield Row(f"  loading and fitting its {found['episodes']:,} episodes, once", duration(found["fit"]))
+
+
+def batch(rig: Rig) -> Iterator[Row]:
+    """`label` on stand-in models, so that what is measured is all that surrounds them."""
+    folder, out, home = rig.folder(), rig.folder(), rig.folder()
+    for seed in range(rig.batch_size):
+        left = seed % 30
+        boxes = (RED, (left, 10, left + 25, 60)), (PINK, (60, 20, 85, 70)), (BLUE, (90, 5 + left, 125, 40 + left))
+        (folder / f"{seed:05}.png").write_bytes(draw(*boxes, seed=seed))
+    arguments = ["label", folder, "--labels", "Person,Car", "--out", out / "out.json", "--yolo", out]
+    command = [sys.executable, "-m", "tests.support.fake_cli"]
+    process = rig.start(arguments, command, home=str(home), cache_mb=str(_CACHE_MB))
+    resident, cached = [], [0]
+    while process.poll() is None:
+        if (out / f"{rig.batch_size // 10:05}.txt").exists():
+            resident.append(_resident_bytes(process.pid))
+            cached.append(_folder_bytes(home / "cache"))
+        time.sleep(0.25)
+    if process.returncode or not any(resident):
+        raise rig.failure("the batch")
+    early, peak = resident[0] / 2**20, float(np.max(resident)) / 2**20
+    name = f"Peak memory in {rig.batch_size:,} images, against the first tenth"
+    yield Row(name, f"{peak:.0f} MiB", f"{early:.0f} MiB", f"{peak / early:.2f}", "< 1.1", peak < 1.1 * early)
+    share = max(cached) / 2**20 / _CACHE_MB
+    size = f"{share * _CACHE_MB:.1f} MiB"
+    yield Row("Largest cache in that batch", size, f"{_CACHE_MB} MiB limit", f"{share:.2f}", "<= 1", share <= 1)
+
+
+def _resident_bytes(pid: int) -> int:
+    return 1024 * int(subprocess.run(["ps", "-o", "rss=", "-p", str(pid)], capture_output=True).stdout.strip() or 0)
+
+
+def _folder_bytes(folder: Path) -> int:
+    total = 0
+    for entry in list(os.scandir(folder)):
+        with contextlib.suppress(FileNotFoundError):
+            total += entry.stat().st_size
+    return total

@@ -1,0 +1,1 @@
+from tests.files.support import predicted, run, vlm  # noqa: F401
