@@ -96,7 +96,8 @@ class VlmWorker:
             teacher = "a person" if Source.PERSON in insight.sources else "the supervisor"
             told = {"number": number, "label": insight.label, "text": insight.sentence, "taught_by": teacher}
             parts.append(quoted(insight=told))
-            parts += [Photo(crop, detailed=False, example=True) for crop in recalled.crops(insight)[: self.examples]]
+            crops = [crop for crop in recalled.crops(insight) if crop]  # a lesson may have been retracted just now
+            parts += [Photo(crop, detailed=False, example=True) for crop in crops[: self.examples]]
         return parts
 
     def _regions(self, picture: Picture, objects: list[_Object], insights: Sequence[Insight]) -> tuple[Region, ...]:
