@@ -38,9 +38,8 @@ class Database:
         self.name = self.engine.url.set(query={}).render_as_string(hide_password=True)
         try:
             self.upgrade(_MIGRATIONS, "memory_format")
-            if self.is_sqlite:  # only now, so that a newer file stays untouched; SQLite does not queue for this switch
-                with FileLock(f"{self.engine.url.database}.lock"):
-                    self._pragma("journal_mode = WAL")
+            if self.is_sqlite:
+                self._use_wal()  # only now, so that a newer file stays untouched
         except BaseException:
             self.close()
             raise
@@ -95,6 +94,13 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def _use_wal(self) -> None:
+        try:
+            with FileLock(f"{self.engine.url.database}.lock"):  # SQLite does not queue for this switch
+                self._pragma("journal_mode = WAL")
+        except OSError as error:
+            raise StoreError(f"cannot write beside the database {self.name}: {error.strerror}") from error
 
     def _pragma(self, pragma: str) -> None:
         with self._errors(), closing(self.engine.raw_connection()) as outside_transaction:

@@ -59,7 +59,7 @@ class EvidenceCache:
         query = select(table.c.key, table.c.digest, table.c.data).where(
             table.c.memory == self._name, table.c.part == part
         )
-        found = {}
+        found: dict[_Key, Arrays] = {}
         with self._database.read() as connection:
             for start in range(0, len(wanted), _BATCH):
                 batch = query.where(table.c.key.in_([key for key, _ in wanted[start : start + _BATCH]]))

@@ -16,6 +16,7 @@ from insightseg_core.corrections import Correction, Kind, issue_count
 from insightseg_core.episodes import Episode, Origin, Source
 from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.images import Picture, decode_picture
+from insightseg_core.masks import Window
 from insightseg_core.memory.model import Directive, Lesson
 from insightseg_core.memory.outcomes import Outcome, find_outcomes
 from insightseg_core.regions import Prediction, Region
@@ -59,6 +60,8 @@ class Record:
     digest: str
     held: bool
     labels: tuple[str, ...]
+    regions: tuple[tuple[str, Window, int], ...]
+    """The label, box and area of each that was submitted."""
     edits: float
     outcomes: tuple[Outcome, ...]
     lessons: tuple[LessonRecord, ...]
@@ -134,7 +137,8 @@ def evidence_digest(content: str, encoder: str) -> str:
 
 def _summarise(episode: Episode) -> dict[str, Any]:
     edits = issue_count(correction.kind for correction in episode.corrections)
-    return {"labels": episode.policy.labels, "edits": edits, "outcomes": find_outcomes(episode)}
+    regions = [(region.label, region.mask.xyxy, region.mask.area) for region in episode.submitted]
+    return {"labels": episode.policy.labels, "regions": regions, "edits": edits, "outcomes": find_outcomes(episode)}
 
 
 def _write_image(picture: Picture) -> bytes:
@@ -173,6 +177,7 @@ def read_record(row: Row, lesson_rows: Iterable[Row]) -> Record:
         evidence_digest(row["content"], row["encoder"]),
         row["held"],
         tuple(summary["labels"]),
+        tuple((label, tuple(xyxy), area) for label, xyxy, area in summary["regions"]),
         summary["edits"],
         tuple((insight, fate, count) for insight, fate, count in summary["outcomes"]),
         tuple(sorted(lessons, key=lambda lesson: lesson.index)),

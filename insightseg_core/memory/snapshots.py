@@ -19,6 +19,7 @@ from insightseg_core.memory.grouping import Admission, Group, Grouping
 from insightseg_core.memory.ledger import Ledger
 from insightseg_core.memory.model import Insight, Snapshot, State, Taught
 from insightseg_core.memory.outcomes import Tally, keeps_being_overruled, tally
+from insightseg_core.memory.ranking import not_outranked
 from insightseg_core.memory.records import ID_LENGTH, LessonRecord, Record, Wording, fingerprint
 
 _Subject = tuple[Kind, str, str]  # with the keys of the label and the previous label
@@ -57,7 +58,7 @@ class Builder:
             for record in records
             if not record.held and not controls.excludes(record.origin.teacher)
         }
-        counted = _not_outranked(labels)
+        counted = not_outranked(labels)
         encoder = counted[-1].encoder if counted else ""  # episodes of any other wait for their new vectors
 
         self._regroup(counted, labels)
@@ -175,21 +176,6 @@ class Builder:
             else insight
             for insight in insights
         )
-
-
-def _not_outranked(labels: Mapping[Record, tuple[str, ...]]) -> tuple[Record, ...]:
-    """On one image and label, ground truth outranks other people, and they outrank the Supervisor."""
-    on_image: defaultdict[str, list[Record]] = defaultdict(list)
-    for record in labels:
-        on_image[record.image].append(record)
-    outranked = set()
-    for rivals in (rivals for rivals in on_image.values() if len(rivals) > 1):
-        rank = {record: (record.origin.ground_truth, record.origin.source is Source.PERSON) for record in rivals}
-        best = {
-            _key(label): rank[record] for record in sorted(rivals, key=rank.__getitem__) for label in labels[record]
-        }
-        outranked |= {record for record in rivals if any(best[_key(label)] > rank[record] for label in labels[record])}
-    return tuple(record for record in labels if record not in outranked)
 
 
 def _firings(

@@ -148,10 +148,25 @@ def test_on_one_image_ground_truth_outranks_people_and_people_the_supervisor(mem
         teach(memory, *made)
         return [each.origin.key for each in memory.snapshot().episodes]
 
-    assert counting(deleted("robot", 5, POSTERS, image="x", source=Source.SUPERVISOR)) == ["robot"]
+    assert counting(added("robot", 5, image="x", source=Source.SUPERVISOR)) == ["robot"]
     assert counting(deleted("ann", 2, image="x"), deleted("ben", 3, image="x")) == ["ann", "ben"]
     trees = make("trees", 4, image="x", labels=("tree",))
     assert counting(added("truth", 1, image="x", ground_truth=True), trees) == ["truth", "trees"]
     assert [each.kind for each in memory.snapshot().insights] == [Kind.MISSED]
     memory.retract("truth")
     assert counting() == ["ann", "ben", "trees"]
+
+
+@pytest.mark.parametrize(
+    ("approved", "stands"),
+    [
+        ([region()], True),
+        ([region(box=(4, 4, 36, 43))], True),
+        ([region(box=(4, 4, 36, 30))], False),
+        ([region("car")], False),
+        ([region(), region(box=RIGHT)], False),
+    ],
+)
+def test_the_supervisors_lessons_stand_where_a_person_submits_the_same(memory, approved, stands):
+    refined = make("robot", 1, [region(), region(box=RIGHT)], [region()], image="x", source=Source.SUPERVISOR)
+    assert len(teach(memory, refined, make("ann", 2, approved, approved, image="x"))) == stands

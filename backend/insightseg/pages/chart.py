@@ -30,6 +30,8 @@ class Chart:
     earliest: float
     latest: float
     """Like `earliest`, a mean over `window` images."""
+    shaped: bool
+    """Whether an insight fired in any of the episodes."""
 
 
 def edits_chart(account: Account) -> Chart | None:
@@ -49,4 +51,5 @@ def edits_chart(account: Account) -> Chart | None:
     scale = 10.0 ** math.floor(math.log10(top / 4))
     step = next(scale * factor for factor in (1, 2, 5, 10) if scale * factor >= top / 4)
     ticks = [step * number for number in range(math.ceil(top / step) + 1)]
-    return Chart(bars, ticks, window, float(edits[:window].mean()), float(edits[-window:].mean()))
+    shaped = any(record.outcomes for record in records)
+    return Chart(bars, ticks, window, float(edits[:window].mean()), float(edits[-window:].mean()), shaped)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from insightseg.cli.terminal import err, out, plain, progress
+from insightseg.files.options import MemoryName
 from insightseg_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ app.add_typer(insights, name="insights")
 
 _CONTROLS = "A team lead's controls"
 
-MemoryName = Annotated[str, typer.Option("--memory", help="The memory's name.")]
 Id = Annotated[str, typer.Argument(help="An insight's id, or its first four or more characters.")]
 Ids = Annotated[list[str], typer.Argument(help="Insights' ids.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
