@@ -4,7 +4,7 @@
     <Label value="Car" background="#2F6FED"/>
   </Labels>
   <Image name="image" value="$image" zoom="true" zoomControl="true"/>
-  <Brush name="brush" toName="image"/>
+  <Brush name="brush" toName="image" smart="false"/>
   <KeyPoint name="click" toName="image" smartOnly="true"/>
   <Rectangle name="box" toName="image" smartOnly="true"/>
   <TextArea name="why" toName="image" perRegion="true" placeholder="Why did you change this region? (optional)"/>

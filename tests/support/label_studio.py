@@ -8,7 +8,9 @@ Each test makes its own project. `studio_home` gives the `studio` command an env
 import atexit
 import base64
 import functools
+import os
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,8 +21,8 @@ from insightseg.label_studio import projects, wiring
 from insightseg.label_studio.client import LabelStudio
 from insightseg.label_studio.templates import template
 from insightseg.studio import instance
-from insightseg.studio.children import choose_port
-from tests.support.needs import CACHE
+from insightseg.studio.children import Child, choose_port
+from tests.support.needs import CACHE, ROOT
 
 ENVIRONMENT = CACHE / "label-studio"
 
@@ -69,7 +71,7 @@ class RealLabelStudio:
 
 @functools.cache
 def _shared():
-    # Not a session fixture, since pytest makes one of those for each module that imports it.
+    # Cached, since pytest makes a session fixture anew for each module that imports it.
     folder = Path(tempfile.mkdtemp(prefix="label-studio-"))
     atexit.register(shutil.rmtree, folder)
     studio = RealLabelStudio(folder)
@@ -78,7 +80,7 @@ def _shared():
     return studio
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def label_studio():
     return _shared()
 
@@ -117,3 +119,12 @@ def eventually(check, seconds=120):
         assert time.monotonic() < deadline, f"still false after {seconds} seconds"
         time.sleep(0.3)
     return found
+
+
+def start_backend(folder, env, command="serve", module="tests.support.fake_cli"):
+    """`serve` or `worker` as a process, on stand-in models unless `module` is "insightseg". Use it in `with`."""
+    port = choose_port()
+    arguments = [sys.executable, "-m", module, command, *(["--port", str(port)] if command == "serve" else [])]
+    own = {"PYTHONPATH": str(ROOT), "INSIGHTSEG_HOME": str(folder / "home"), "INSIGHTSEG_VERSION_DEBOUNCE": "0"}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("INSIGHTSEG_", "REDIS_"))}
+    return Child(command, arguments, inherited | own | env, folder / f"{command}.log", port)

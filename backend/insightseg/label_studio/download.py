@@ -1,6 +1,8 @@
 """Downloading from the web, within limits of address, size and time, and with no credentials of ours."""
 
+import base64
 import time
+from urllib.parse import unquote_to_bytes
 
 import httpx
 
@@ -62,6 +64,15 @@ class Downloader:
             except (httpx.ConnectError, httpx.ConnectTimeout):
                 continue
         return send(last)
+
+
+def read_data_url(url: str) -> bytes:
+    kind, _, body = url.partition(",")
+    try:
+        data = unquote_to_bytes(body)
+        return base64.b64decode(data + b"==") if kind.lower().endswith(";base64") else data
+    except ValueError as error:
+        raise InputError(f"the image's data: URL is malformed: {error}") from error
 
 
 def read_body(response: httpx.Response, source: str, deadline: float) -> bytes:

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -10,12 +11,16 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from insightseg.label_studio.annotations import decode, labels_in
 from insightseg.label_studio.config import LabelConfig
+from insightseg.label_studio.download import read_data_url
 from insightseg.label_studio.messages import Annotation, Task, prediction_entry
 from insightseg.label_studio.results import encode
 from insightseg_core.errors import InputError
 from insightseg_core.images import SUFFIXES
+from insightseg_core.labelled import ImageFolder
 from insightseg_core.masks import Shape
 from insightseg_core.regions import Prediction, Region
+
+_UPLOAD = re.compile(r"(^|/)upload/\d+/[^/]+$")
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,50 @@ def read_export(document: list[dict[str, Any]], source: str) -> list[ExportedTas
         except InputError as error:
             raise InputError(f"{source}, item {number}: {error}") from error
         if reviewed := sorted((a for a in task.annotations if a.reviewed), key=lambda a: (a.ground_truth, a.time)):
-            urls = (value for value in task.data.values() if isinstance(value, str))
-            named = (url for url in urls if PurePath(_file_path(url)).suffix.lower() in SUFFIXES)
-            tasks.append(ExportedTask(task.name, task.data.get("image") or next(named, ""), reviewed))
+            tasks.append(ExportedTask(task.name, _image_url(task.data), reviewed))
     return tasks
+
+
+def locate(tasks: Sequence[ExportedTask], folder: ImageFolder | Path) -> list[Path | bytes | InputError]:
+    """Each task's image: a file, the content of a data URL, or why it was not found."""
+    paths = {_file_path(task.image_url) for task in tasks if not task.image_url.startswith("data:")} - {""}
+    found: dict[str, Path | InputError] = {}
+    if paths:
+        folder = ImageFolder(folder) if isinstance(folder, Path) else folder
+        uploads = {path for path in paths if _UPLOAD.search(path)}
+        found = folder.match(paths - uploads) | _match_uploads(uploads, folder)
+
+    def source(task: ExportedTask) -> Path | bytes | InputError:
+        try:
+            if task.image_url.startswith("data:"):
+                return read_data_url(task.image_url)
+        except InputError as error:
+            return InputError(f"{task.name}: {error}")
+        match = found.get(_file_path(task.image_url), InputError("its data names no image file"))
+        return match if isinstance(match, Path) else InputError(f"{task.name}: {match}")
+
+    return [source(task) for task in tasks]
+
+
+def _match_uploads(paths: set[str], folder: ImageFolder) -> dict[str, Path | InputError]:
+    """An upload keeps only a file's name, rewritten and behind a random prefix, so the name must be unique."""
+    files: defaultdict[str, list[Path]] = defaultdict(list)
+    for file in folder.files:
+        files[_as_uploaded(file.name)].append(file)
+    stored = {path: _as_uploaded(path.rpartition("/")[2]) for path in paths}
+    names = {path: name if name in files else re.sub(r"^[0-9a-f]{8}-", "", name) for path, name in stored.items()}
+    claims = Counter(names.values())
+
+    def match(name: str) -> Path | InputError:
+        if name not in files:
+            return InputError(f"its image {name} is not in {folder.path}")
+        if len(files[name]) > 1 or claims[name] > 1:
+            return InputError(
+                f"several uploads or files are named {name}; use Label Studio's own copies, in media/upload"
+            )
+        return files[name][0]
+
+    return {path: match(name) for path, name in names.items()}
 
 
 class ImageIndex:
@@ -112,6 +157,15 @@ def _from_json_min(item: Mapping[str, Any]) -> dict[str, Any]:
     return {"id": item["id"], **task} if "id" in item else task
 
 
+def _image_url(data: Mapping[str, Any]) -> str:
+    """With no label config to name the field, it is "image" or else the first that looks like an image's address."""
+    texts = {key: value for key, value in data.items() if isinstance(value, str)}
+    likely = (
+        t for t in texts.values() if t.startswith("data:image") or PurePath(_file_path(t)).suffix.lower() in SUFFIXES
+    )
+    return texts.get("image") or next(likely, "")
+
+
 def _file_path(url: str) -> str:
     try:
         parts = urlsplit(url[:4096])
@@ -123,7 +177,7 @@ def _file_path(url: str) -> str:
 
 def _as_uploaded(name: str) -> str:
     """A file's name as an upload rewrites it."""
-    return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", name).strip().replace(" ", "_"))
+    return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", name).strip().replace(" ", "_")).casefold()
 
 
 def _shared_tail(file: Path, parts: list[str]) -> int:

@@ -7,13 +7,13 @@ import threading
 import time
 from collections import OrderedDict
 from dataclasses import replace
-from urllib.parse import unquote, unquote_to_bytes
+from urllib.parse import unquote
 
 import httpx
 
 from insightseg.label_studio.addresses import AddressGuard
 from insightseg.label_studio.config import LabelConfig
-from insightseg.label_studio.download import MAX_SECONDS, TIMEOUT, Downloader, FetchError, read_body
+from insightseg.label_studio.download import MAX_SECONDS, TIMEOUT, Downloader, FetchError, read_body, read_data_url
 from insightseg.label_studio.messages import Task
 from insightseg.label_studio.session import NotFoundError
 from insightseg.label_studio.settings import HOW_TO_CONNECT, LabelStudioSettings
@@ -67,9 +67,7 @@ class ImageFetcher:
         scheme = url[:20].partition(":")[0].lower() if ":" in url[:20] else ""
         try:
             if scheme == "data":
-                kind, _, body = url.partition(",")
-                data = unquote_to_bytes(body)
-                return base64.b64decode(data + b"==") if kind.lower().endswith(";base64") else data
+                return read_data_url(url)
             if scheme in _CLOUD_SCHEMES:
                 uri = base64.urlsafe_b64encode(url.encode()).decode()
                 return self._from_studio(f"/tasks/{task_id}/presign/?fileuri={uri}", deadline)

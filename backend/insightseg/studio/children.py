@@ -30,7 +30,7 @@ def choose_port(wanted: int | None = None, usual: int = 0) -> int:
 class Child:
     """A server that starts at once and stops when its `with` block ends."""
 
-    def __init__(self, name: str, command: Sequence[str], port: int, env: Mapping[str, str], log: Path) -> None:
+    def __init__(self, name: str, command: Sequence[str], env: Mapping[str, str], log: Path, port: int = 0) -> None:
         self.name, self.log, self.url = name, log, f"http://{LOOPBACK}:{port}"
         with log.open("wb") as output:
             # In a session of its own it does not get the terminal's Ctrl-C, so children stop in order.

@@ -67,7 +67,7 @@ def start(command: Path, data: Path, port: int, login: Login, settings: Mapping[
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     arguments = ["start", "--no-browser", "--enable-legacy-api-token", "--internal-host", LOOPBACK, "--port", str(port)]
     log = data.parent / "label-studio.log"
-    return Child("Label Studio", [str(command), *arguments], port, {**inherited, **prefixed}, log)
+    return Child("Label Studio", [str(command), *arguments], {**inherited, **prefixed}, log, port)
 
 
 def _marker(folder: Path) -> Path:

@@ -1,0 +1,13 @@
+"""The entry point of `label-studio-ml start backend`. Needs the `label-studio-ml` extra."""
+
+import argparse
+
+from insightseg.label_studio.ml_backend import build_app
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="InsightSeg on label-studio-ml's server, on loopback only")
+    parser.add_argument("-p", "--port", type=int, default=9090)
+    port = parser.parse_args().port
+    build_app().run(host="127.0.0.1", port=port)
+else:
+    app = build_app()

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from insightseg.files import options
+
+app = typer.Typer()
+
+
+@app.command()
+def studio(
+    images: Annotated[Path | None, typer.Argument(help="A folder of images, or one. Default: sample photos.")] = None,
+    labels: Annotated[str | None, typer.Option(help="What to label, such as Person,Car.")] = None,
+    guidelines: options.Guidelines = None,
+    memory: Annotated[str | None, typer.Option(help="The memory to use. Default: one of the project's own.")] = None,
+    control: Annotated[
+        Literal["brush", "bitmask", "polygon", "rectangle"], typer.Option(help="How a new project draws regions.")
+    ] = "brush",
+    vlm: options.Vlm = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Label Studio's. Default: 8080 if free.")] = None,
+    backend_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 9090 if free.")] = None,
+) -> None:
+    """Start Label Studio and the backend, with a connected project of your images. Run again, it resumes."""
+    from insightseg.files.workbench import split_labels
+    from insightseg.settings import Settings
+    from insightseg.studio.run import Request, run_studio
+
+    names = split_labels(labels) if labels is not None else ()
+    run_studio(Settings.load(vlm=vlm), Request(images, names, guidelines, memory, control, port, backend_port))

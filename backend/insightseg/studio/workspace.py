@@ -1,0 +1,81 @@
+"""Choosing the project that a run of `studio` opens, and bringing it up to date."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from insightseg.cli.terminal import print_error, progress
+from insightseg.label_studio import projects
+from insightseg.label_studio.client import LabelStudio
+from insightseg.label_studio.templates import template, with_labels
+from insightseg.studio.photos import SAMPLE_LABELS, for_browser, write_samples
+from insightseg.studio.state import Imported, State
+from insightseg_core.errors import InputError
+from insightseg_core.guidelines import label_key
+from insightseg_core.images import find_images
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Path
+    files: list[Path]
+    labels: tuple[str, ...]
+    resumed: Imported | None
+
+
+class Workspace:
+    def __init__(self, folder: Path) -> None:
+        self._samples = folder / "samples"
+        self._path = folder / "state.json"
+        self.state = State.read(self._path)
+        self.state.write(self._path)  # the login must not be lost once Label Studio has it
+
+    def plan(self, images: Path | None, labels: Sequence[str]) -> Plan:
+        """The same images resume their project, unless a label has gone. No arguments resume the last project."""
+        if images is None and not labels and self.state.projects:
+            last = self.state.projects[-1]
+            source = Path(last.source)  # Label Studio has copies, so the folder may be gone
+            return Plan(source, find_images(source) if source.exists() else [], tuple(last.labels), last)
+        source = (images or write_samples(self._samples)).resolve()
+        files, wanted = find_images(source), {label_key(label) for label in labels}
+        for project in reversed(self.state.projects):
+            if project.source == str(source) and (not labels or {*map(label_key, project.labels)} <= wanted):
+                return Plan(source, files, tuple(labels or project.labels), project)
+        if images and not labels:
+            raise InputError(f"say what to label in {images}, as in --labels Person,Car")
+        return Plan(source, files, tuple(labels or SAMPLE_LABELS), None)
+
+    def open(self, studio: LabelStudio, plan: Plan, control: str) -> Imported:
+        existing = {project.id: project for project in studio.projects()}
+        if plan.resumed and plan.resumed.id in existing:
+            project = plan.resumed
+            if list(plan.labels) != project.labels:
+                config = with_labels(existing[project.id].label_config, plan.labels)
+                projects.set_label_config(studio, project.id, config)
+                project.labels = list(plan.labels)
+        else:
+            created = projects.create_project(studio, f"InsightSeg: {plan.source.name}", template(plan.labels, control))
+            project = Imported(id=created.id, source=str(plan.source), labels=list(plan.labels))
+        others = (other for other in self.state.projects if other is not plan.resumed and other.id in existing)
+        self.state.projects = [*others, project]
+        self.state.write(self._path)
+        return project
+
+    def import_images(self, studio: LabelStudio, project: Imported, files: Sequence[Path]) -> None:
+        """Upload the images that are new. A broken one is named, and the rest go on."""
+        try:
+            with progress() as bar:
+                for file in bar.track(files, description="Importing images"):
+                    try:
+                        with file.open("rb") as stream:
+                            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+                        if digest not in project.digests:
+                            projects.upload_images(studio, project.id, [for_browser(file)])
+                            project.digests.add(digest)
+                    except OSError as error:
+                        print_error(f"{file}: {error.strerror}")
+                    except InputError as error:
+                        print_error(error)
+        finally:
+            self.state.write(self._path)
