@@ -6,11 +6,11 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TextIO, TypeVar
+from typing import Annotated, Any, TextIO, TypeVar
 
 import numpy as np
 from pycocotools import mask as coco_rle
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import label_key
@@ -29,7 +29,7 @@ class _Record(BaseModel):
 
 class _Category(_Record):
     id: str
-    name: str = Field(pattern=r"\S")
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     supercategory: Any = None
 
 
@@ -128,7 +128,7 @@ def read_coco(data: Any) -> Coco:
     parents = {str(c.supercategory) for c in file.categories if c.supercategory != c.name}
     for category in file.categories:
         if category.id in used or category.name not in parents:  # Roboflow lists the project's name as a category
-            spellings.setdefault(label_key(category.name), category.name.strip())
+            spellings.setdefault(label_key(category.name), category.name)
     names = {category.id: category.name for category in file.categories}
     images = tuple(
         CocoImage(i.file_name, (i.height, i.width) if i.height and i.width else None, by_image.pop(i.id, ()), names)
@@ -237,7 +237,7 @@ def _polygons(segmentation: Any, shape: Shape) -> list[list[float]]:
     size = np.array(shape[::-1])
     for points in polygons:
         if not ((points >= -size) & (points <= 2 * size)).all():
-            raise InputError("a polygon has a point far outside the image")
+            raise InputError("a polygon has a point that is far outside the image, or not a number")
     if sum(np.abs(points - np.roll(points, 1, axis=0)).max(axis=1).sum() for points in polygons) > MAX_OUTLINE:
         raise LimitError(f"its outline is longer than {MAX_OUTLINE:,} pixels")
     if polygons:

@@ -17,12 +17,15 @@ TIMEOUTS = {"/health": 1.0, "/setup": 3.0, "/webhook": 1.0}  # Label Studio's, i
 
 
 def prepared(rig: Rig) -> Iterator[Row]:
-    """The tasks are prepared, then a lesson changes the memory, and then they are opened."""
+    """The tasks are prepared, then a lesson changes the memory, and then they are opened.
+
+    With no Label Studio to list upcoming tasks, a bulk request does the preparing. It makes the same calls.
+    """
     images = rig.sets[0]
     photos = rig.photos(images)
     with serving(rig, images) as backend:
         tasks = [new_task(photo) for photo in photos[1:]]
-        backend.event("TASKS_CREATED", tasks=tasks)
+        backend.request(tasks)
         backend.settle()
         taught = new_task(photos[0])
         backend.submit(taught, backend.predict(taught)[1])
@@ -32,18 +35,17 @@ def prepared(rig: Rig) -> Iterator[Row]:
 
 
 def click(rig: Rig) -> Iterator[Row]:
-    """Each image is opened first, and its very first click counts too."""
+    """Beside Label Studio, an opened image is embedded in the background. Here its first click has to do that."""
     images, seconds = rig.sets[0], []
-    points = np.random.default_rng(0).uniform(15, 85, (rig.count + 1, 4, 2)).tolist()
+    points = np.random.default_rng(0).uniform(15, 85, (rig.count + 1, 5, 2)).tolist()
     with serving(rig, images) as backend:
         for photo, clicks in zip(rig.photos(images), points, strict=True):
             task = new_task(photo)
             backend.predict(task)
-            backend.settle()
-            time.sleep(1)  # a person looks before clicking
             seconds.append([backend.click(task, x, y) for x, y in clicks])
     plain = float(rig.python(["-m", "benchmarks.speed.plain_click", *images.images(min(rig.count, 4) + 1)]))
-    yield faster(f"Smart-tool click, {images.name}", float(np.mean(seconds[1:])), plain, 25)
+    yield faster(f"Smart-tool click, {images.name}", float(np.array(seconds)[1:, 1:].mean()), plain, 25)
+    yield Row("  a first click, on an image not embedded yet", duration(float(np.array(seconds)[1:, 0].mean())))
 
 
 def lesson(rig: Rig) -> Iterator[Row]:

@@ -155,10 +155,14 @@ def _throwaway_memory() -> Iterator[Memory]:
 
 
 def _score(prediction: Prediction, truth: Truth) -> Tally:
-    """A box says nothing about an outline, so a label that has one in this image is compared by boxes."""
+    return score_image(prediction.shape, *comparable(prediction, truth), truth.ignored)
+
+
+def comparable(prediction: Prediction, truth: Truth) -> tuple[list[Region], list[Region]]:
+    """True and predicted regions. A box says nothing about an outline, so a label that has one is compared by boxes."""
     boxed = {region.label for region in truth.regions if region.box_only}
-
-    def comparable(regions: Sequence[Region]) -> list[Region]:
-        return [replace(r, mask=Mask.from_box(r.mask.shape, r.mask.xyxy)) if r.label in boxed else r for r in regions]
-
-    return score_image(prediction.shape, comparable(truth.regions), comparable(prediction.regions), truth.ignored)
+    true, predicted = (
+        [replace(r, mask=Mask.from_box(prediction.shape, r.mask.xyxy)) if r.label in boxed else r for r in regions]
+        for regions in (truth.regions, prediction.regions)
+    )
+    return true, predicted

@@ -13,10 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from insightseg_core.evaluation.metrics import measures
-from insightseg_core.evaluation.replay import Replay
+from insightseg_core.evaluation.replay import Arm, Replay, comparable
 from insightseg_core.evaluation.statistics import tallies
 from insightseg_core.images import encode_jpeg, resize
+from insightseg_core.labelled import Truth
+from insightseg_core.masks import Mask
 from insightseg_core.overlay import draw_overlay, label_colour
+from insightseg_core.regions import Prediction, Region
 
 ARMS = {"none": "No memory", "cls": "Recall by whole image", "patch": "Recall by patch"}
 MEASURES = {
@@ -36,6 +39,7 @@ SECTIONS = {
 
 _COUNTS = frozenset({"fixes", "passes", "missed", "false", "parts", "merged"})
 _LINES = {"none": ("#7a8594", "--"), "cls": ("#e0952b", "-."), "patch": ("#2457d6", "-")}
+_VERDICTS = ("to erase", "to add", "not counted", "right")  # in the order of the overlay's red, blue, yellow and green
 _GAINS, _LOSSES = 4, 2
 _PICTURE_SIDE = 640
 
@@ -66,7 +70,8 @@ def render(replay: Replay, analysis: Mapping[str, Any], title: str) -> str:
         text=figure_text,
         verdict=verdict,
         charts={name: _chart(analysis["curves"], name) for name in ("giou", "fixes")},
-        colours={label: label_colour(index) for index, label in enumerate(replay.policy.labels)},
+        verdicts={name: label_colour(index) for index, name in enumerate(_VERDICTS)},
+        colours={name: label_colour(index) for index, name in enumerate(replay.policy.labels, len(_VERDICTS))},
         gains=gains,
         losses=losses,
     )
@@ -99,35 +104,45 @@ def _cases(replay: Replay) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     # An image in which there is rightly nothing has no IoU, and is as good as can be.
     before, after = (np.nan_to_num(figures[arm]["giou"], nan=100) for arm in ("none", "patch"))
     gain = figures["none"]["fixes"] - figures["patch"]["fixes"] + (after - before) / 20
+    shown: list[tuple[Arm, str, Any]] = [("none", "No memory", before), ("patch", "With memory", after)]
     ranked = np.argsort(-gain, kind="stable").tolist()
 
     def case(index: int) -> dict[str, Any]:
         picture, truth = replay.examples[index].load(replay.policy)
-        scale = _PICTURE_SIDE / max(picture.shape)
-        pixels = resize(
-            picture.pixels, (max(1, round(picture.shape[0] * scale)), max(1, round(picture.shape[1] * scale)))
-        )
+        height, width = (max(1, round(side * _PICTURE_SIDE / max(picture.shape))) for side in picture.shape)
+        pixels = resize(picture.pixels, (height, width))
+
+        def draw(regions: Sequence[Region]) -> str:
+            drawn = draw_overlay(pixels, regions, labels=(*_VERDICTS, *replay.policy.labels))
+            return _data_url(encode_jpeg(drawn, 80), "image/jpeg")
+
         panels = [
-            ("No memory", replay.steps["none"][0][index].prediction.regions, before, figures["none"]),
-            ("With memory", replay.steps["patch"][0][index].prediction.regions, after, figures["patch"]),
+            {
+                "title": title,
+                "picture": draw(_against(replay.steps[arm][0][index].prediction, truth)),
+                "giou": giou[index],
+                "fixes": int(figures[arm]["fixes"][index]),
+            }
+            for arm, title, giou in shown
         ]
-
-        def draw(regions: Any) -> str:
-            return _data_url(encode_jpeg(draw_overlay(pixels, regions, labels=replay.policy.labels), 80), "image/jpeg")
-
-        return {
-            "name": replay.examples[index].name,
-            "learned": replay.orders[0].index(index),
-            "truth": draw(truth.regions),
-            "panels": [
-                {"title": title, "picture": draw(regions), "giou": giou[index], "fixes": int(own["fixes"][index])}
-                for title, regions, giou, own in panels
-            ],
-        }
+        name, learned = replay.examples[index].name, replay.orders[0].index(index)
+        return {"name": name, "learned": learned, "panels": panels, "truth": draw(truth.regions)}
 
     helped = [case(index) for index in ranked[:_GAINS] if gain[index] > 0.05]
     hurt = [case(index) for index in ranked[::-1][:_LOSSES] if gain[index] < -0.05]
     return helped, hurt
+
+
+def _against(prediction: Prediction, truth: Truth) -> list[Region]:
+    """A prediction's pixels, labelled with the `_VERDICTS`."""
+    sides = (*comparable(prediction, truth), truth.ignored)
+    marks = []
+    for label in sorted({region.label for side in sides for region in side}):
+        true, guess, ignored = (Mask.union(prediction.shape, (r.mask for r in s if r.label == label)) for s in sides)
+        exempt = ignored - true
+        masks = guess - true - exempt, true - guess, guess & exempt, guess & true
+        marks += [Region(name, mask) for name, mask in zip(_VERDICTS, masks, strict=True)]
+    return marks
 
 
 def _data_url(data: bytes, kind: str) -> str:

@@ -56,7 +56,7 @@ def report_paths(report: Path) -> tuple[Path, Path]:
 
 def _table(title: str, result: Mapping[str, Any]) -> Table:
     table = Table("", title=title, title_justify="left", box=None)
-    for heading in (*ARMS.values(), "Patch against none (95%)"):
+    for heading in ("No memory", "By CLS", "By patch", "Patch against none (95%)"):
         table.add_column(heading, justify="right")
     for name, heading in MEASURES.items():
         if change := result["differences"]["patch-none"].get(name):

@@ -40,6 +40,8 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
     out.print(f"Read {count(outcomes.total(), 'image')}{f': {kinds}' if kinds else ''}.")
     held = f"{count(len(snapshot.episodes), 'episode')} and {count(active, 'active insight')}"
     out.print(plain(f"The memory {memory.name} has {held}."))
+    if pending := sum(insight.state is State.PENDING for insight in snapshot.insights):
+        warn(f"{count(pending, 'insight')} will steer predictions only once approved; see `insightseg insights list`")
     if memory.controls().paused:
         warn("learning is paused in this memory: these labels are stored, and will count once it is resumed")
 
