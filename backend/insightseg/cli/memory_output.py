@@ -57,11 +57,12 @@ def print_insight(account: Account, insight: Insight) -> None:
 def print_status(memory: Memory) -> None:
     account = memory.account()
     controls, chart = account.controls, edits_chart(account)
+    at_first = f", {chart.earliest:.1f} at first" if chart and chart.shaped else ""
     held = words.count(sum(record.held for record in account.records), "episode")
     waiting = waiting_jobs(memory.database, memory.name)
     facts = [
         ("Episodes", f"{len(account.records)}, of which {len(account.counted)} count"),
-        ("Edits", f"{chart.latest:.1f} an image lately, {chart.earliest:.1f} at first" if chart else ""),
+        ("Edits", f"{chart.latest:.1f} an image lately{at_first}" if chart else ""),
         ("Learning", f"paused, with {held} waiting" if controls.paused else "on"),
         ("Approval", "required" if controls.require_approval else "not required"),
         ("Excluded", ", ".join(controls.excluded)),
