@@ -2,6 +2,7 @@ import pytest
 
 from insightseg import assembly
 from tests.server.backends import Backend, Command
+from tests.server.teams import Team
 from tests.support.fakes import fake_perception
 from tests.support.label_studio import label_studio  # noqa: F401
 from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
@@ -62,3 +63,10 @@ def vlm(settings):
     settings(OPENAI_BASE_URL=f"{server.url}/v1", vlm_attempts=1)
     yield server
     server.close()
+
+
+@pytest.fixture
+def team(request, settings):
+    studio = request.getfixturevalue("label_studio")
+    settings(**studio.env)
+    return Team(studio, instructions="<p>Leave out a person on a poster.</p>")

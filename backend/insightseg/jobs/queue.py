@@ -28,13 +28,14 @@ class Queue:
         self.lease_seconds = lease_seconds
         self._notify = notify
 
-    def put(self, wanted: Iterable[Job], *, revive: bool = False) -> None:
+    def put(self, wanted: Iterable[Job], *, revive: bool = False, delay: float = 0) -> None:
         """Store jobs in one transaction.
 
         A waiting job keeps its place, and of two requests for it the more urgent counts. A running one runs again
         afterwards. One that was set aside stays so, unless `revive`.
         """
-        fresh = {"state": State.QUEUED, "due": time.time(), "lease": "", "attempts": 0, "final": False, "outcome": ""}
+        due = time.time() + delay
+        fresh = {"state": State.QUEUED, "due": due, "lease": "", "attempts": 0, "final": False, "outcome": ""}
         unique = {(job.project, job.kind, job.subject): job for job in wanted}
         rows = [{**vars(job), **fresh, "revision": 0} for job in unique.values()]
         if not rows:

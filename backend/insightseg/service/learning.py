@@ -2,13 +2,15 @@
 
 import time
 
-from insightseg.jobs.model import Job, Priority
+from insightseg.jobs.model import Job, Priority, jobs
+from insightseg.jobs.queue import jobs_of
 from insightseg.jobs.runner import NotNow
 from insightseg.label_studio.annotations import decode, id_prefixes
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import Annotation, Task
 from insightseg.service.context import Context, policy_of
 from insightseg.service.gate import Lane
+from insightseg.service.orders import Kind
 from insightseg.service.projects import DAY, Project
 from insightseg.service.served import Served
 from insightseg_core.episodes import Origin, Review
@@ -49,7 +51,8 @@ def learn(context: Context, project: Project, job: Job) -> str:
 
     with context.gate.slot(Lane.LESSON if fresh else Lane.BATCH):
         context.engine.learn(Review(origin, picture, policy, submitted, shown), memory)
-        if fresh:  # a backlog is followed by one refit, not by one for each annotation
+        # A run of lessons is followed by one refit, not by one for each.
+        if fresh and not context.queue.count_due(jobs_of(project.key, Kind.LEARN) & (jobs.c.priority == job.priority)):
             context.settle(context.projects[project.key])
             context.engine.warm(memory)
     return "learned"

@@ -15,11 +15,12 @@ def reconcile(context: Context, project: Project, job: Job) -> str:
     studio = context.studio_of(project, ask_again=True)
     if studio is None:
         return "not in Label Studio"
-    since, own = job.payload["since"], jobs.c.project == project.key
+    # The jobs of `prelabel` have needs. It has reported their failures, and nobody expects them to run later.
+    since, own = job.payload["since"], (jobs.c.project == project.key) & (jobs.c.needs == "")
     if job.payload["asked"]:
-        context.queue.retry(own & (jobs.c.kind != orders.Kind.PREDICT))
+        context.queue.retry(own)
     else:
-        context.queue.retry(own & (jobs.c.kind != orders.Kind.PREDICT) & ~jobs.c.final, afresh=False)
+        context.queue.retry(own & ~jobs.c.final, afresh=False)
 
     # Read before Label Studio is: an annotation that is in memory and then not there has been deleted.
     memory, prefix = context.memory(project.memory), episode_key(project.key, "")

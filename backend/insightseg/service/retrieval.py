@@ -24,6 +24,7 @@ from insightseg_core.errors import InputError
 Entry = dict[str, Any] | None
 
 _STORING_SECONDS = 5  # Label Studio has stored an answer by then
+_STORING_ONE = 0.015  # seconds for each prediction of a long answer; on SQLite its API fails meanwhile
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def open_task(context: Context, project: Project, task: Task) -> Entry:
     finally:
         context.queue.postpone(own_jobs, _STORING_SECONDS)
     if future is None:
-        _queue_rest(context, project, [task])
+        _queue_rest(context, project, [task], 0)
         return None
     return future.result()
 
@@ -68,7 +69,8 @@ def retrieve(context: Context, project: Project, tasks: Sequence[Task]) -> list[
             log_failure(log, f"predicting {task.name} of project {project.key}", error)
         if (future is None or error) and not isinstance(error, InputError):
             rest.append(task)
-    _queue_rest(context, project, [task for task in rest if orders.task_subject(task.id) not in queued])
+    rest = [task for task in rest if orders.task_subject(task.id) not in queued]
+    _queue_rest(context, project, rest, delay=_STORING_ONE * sum(map(bool, entries)))
     return entries
 
 
@@ -88,9 +90,9 @@ def _until_deadline(
     return [None if future in unfinished else future for future in futures]
 
 
-def _queue_rest(context: Context, project: Project, tasks: Sequence[Task]) -> None:
+def _queue_rest(context: Context, project: Project, tasks: Sequence[Task], delay: float) -> None:
     if tasks and context.studio:
-        context.queue.put((orders.predict(project.key, task.id, Wish()) for task in tasks), revive=True)
+        context.queue.put((orders.predict(project.key, task.id, Wish()) for task in tasks), revive=True, delay=delay)
         log.info("project %s: %d predictions will be posted in the background", project.key, len(tasks))
     elif tasks:
         log.warning("project %s: %d tasks got no prediction in time; %s", project.key, len(tasks), HOW_TO_CONNECT)
