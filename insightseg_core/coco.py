@@ -241,7 +241,8 @@ def _polygons(segmentation: Any, shape: Shape) -> list[list[float]]:
     if sum(np.abs(points - np.roll(points, 1, axis=0)).max(axis=1).sum() for points in polygons) > MAX_OUTLINE:
         raise LimitError(f"its outline is longer than {MAX_OUTLINE:,} pixels")
     if polygons:
-        _check_placed(*np.concatenate(polygons).min(axis=0), *np.concatenate(polygons).max(axis=0), shape=shape)
+        corners = np.concatenate(polygons)
+        _check_placed([*corners.min(axis=0), *corners.max(axis=0)], shape)
     return [points.ravel().tolist() for points in polygons]
 
 
@@ -250,12 +251,13 @@ def _from_bbox(bbox: list[float] | None, shape: Shape) -> Mask:
         raise InputError("it needs a segmentation, or a bbox of [x, y, width, height]")
     left, top, width, height = bbox
     xyxy = left, top, min(left + width, shape[1]), min(top + height, shape[0])
-    _check_placed(*xyxy, shape=shape)
+    _check_placed(xyxy, shape)
     return Mask.from_box(shape, xyxy)
 
 
-def _check_placed(left: float, top: float, right: float, bottom: float, shape: Shape) -> None:
+def _check_placed(xyxy: Sequence[float], shape: Shape) -> None:
     """Such a region would vanish, and its object be learned as background."""
+    left, top, right, bottom = xyxy
     if left > shape[1] or top > shape[0] or right < 0 or bottom < 0:
         raise InputError(f"it lies outside the image of {shape[1]}x{shape[0]} pixels")
     if min(left, top) >= 0 and 0 < max(right, bottom) <= 1 and right > left and bottom > top:

@@ -26,4 +26,4 @@ def outline(mask: Mask) -> NDArray[np.float64]:
             path = np.concatenate([path[: join + 1], ring[start:], ring[: start + 1], path[join:]])
     if len(path) < 3:  # a dot or a line
         path = path[[0, -1, -1]]
-    return np.asarray(path, np.float64) + np.array([mask.left, mask.top]) + 0.5
+    return np.asarray(path + np.array([mask.left, mask.top]) + 0.5, np.float64)

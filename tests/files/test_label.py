@@ -15,8 +15,10 @@ from insightseg.files.journal import open_journal
 from insightseg.label_studio.annotations import decode
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.templates import template
+from insightseg_core.errors import ModelError
 from insightseg_core.masks import Mask
 from insightseg_core.memory.steering import Steering
+from insightseg_core.pipeline import Engine
 from tests.files.support import (
     FAKE_CLI,
     UNWANTED,
@@ -90,6 +92,27 @@ def test_bad_files_are_named_and_the_rest_is_written(run, predicted):
     run(*LABEL)
     assert not set(predicted) & set(names)
     assert len(counts_in("out.json")) == 8
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "written"),
+    [
+        (IndexError("odd"), "1.png: unexpected IndexError('odd') in test_label.py", ["0.png", "2.png"]),
+        (ModelError("no model"), "error: no model", ["0.png"]),
+    ],
+)
+def test_only_a_failure_that_would_recur_stops_the_batch(run, monkeypatch, error, message, written):
+    predict = Engine.predict
+
+    def failing(self, picture, *arguments):
+        if picture.name.endswith("1.png"):
+            raise error
+        return predict(self, picture, *arguments)
+
+    monkeypatch.setattr(Engine, "predict", failing)
+    scenes("new", 3)
+    assert message in run(*LABEL, code=1).err
+    assert list(counts_in("out.json")) == written
 
 
 def test_a_run_that_labels_nothing_leaves_the_last_output(run):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -41,10 +42,13 @@ class Failures:
         """Note a failure that concerns this image alone. One that the next image would meet too is raised."""
         try:
             yield
-        except (InputError, VlmError) as error:
-            if isinstance(error, VlmError) and error.stops_batch:
+        except InsightSegError as error:
+            if not (isinstance(error, InputError) or (isinstance(error, VlmError) and not error.stops_batch)):
                 raise
             self.add(error if name in str(error) else f"{name}: {error}")
+        except Exception as error:  # or one odd image would stop every attempt at the same place
+            origin = traceback.extract_tb(error.__traceback__)[-1]
+            self.add(f"{name}: unexpected {error!r} in {Path(origin.filename).name}, line {origin.lineno}")
 
 
 def warn(message: str) -> None:

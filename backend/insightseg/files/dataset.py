@@ -14,9 +14,7 @@ from typing import Any
 from insightseg.cli.terminal import progress
 from insightseg.files.batch import Failures, count, warn
 from insightseg.files.workbench import read_policy, split_labels
-from insightseg.label_studio.export import ExportedTask, ImageIndex, is_export, read_export
-from insightseg.label_studio.fetch import ImageFetcher
-from insightseg.label_studio.settings import LabelStudioSettings
+from insightseg.label_studio.export import ExportedTask, is_export, locate, read_export
 from insightseg_core.coco import read_coco
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import Policy, label_key
@@ -46,7 +44,7 @@ class Dataset:
 
 
 def read_dataset(images: Path, annotations: Path, failures: Failures) -> Dataset:
-    """An entry whose image cannot be found is a failure, and the others go on."""
+    """An entry whose image cannot be found is a failure, unless `images` is one file. The others go on."""
     document = _read_json(annotations)
     if is_export(document):
         labels, examples = _from_export(read_export(document, str(annotations)), images, failures)
@@ -100,7 +98,7 @@ def _from_coco(
     for image in coco.images:
         if isinstance(file := files[image.file_name], Path):
             examples.append(Example(folder.name_of(file), file, image.truth))
-        elif folder.path.is_dir():  # whoever names one image does not miss the others
+        elif folder.path.is_dir():
             failures.add(file)
     return coco.labels, examples
 
@@ -108,7 +106,11 @@ def _from_coco(
 def _from_export(tasks: list[ExportedTask], images: Path, failures: Failures) -> tuple[tuple[str, ...], list[Example]]:
     labels: dict[str, str] = {}
     examples = []
-    for task, source in _sources(tasks, images, failures):
+    for task, source in zip(tasks, locate(tasks, images), strict=True):
+        if isinstance(source, InputError):
+            if images.is_dir():
+                failures.add(source)
+            continue
         with failures.guard(task.name):
             for label in task.labels:
                 labels.setdefault(label_key(label), label)
@@ -116,23 +118,6 @@ def _from_export(tasks: list[ExportedTask], images: Path, failures: Failures) ->
             name = f"{task.name} ({source.name})" if isinstance(source, Path) else task.name
             examples.append(Example(name, source, partial(_truth, task), best.teacher, best.time, best.ground_truth))
     return tuple(sorted(labels.values())), sorted(examples, key=lambda example: example.time or 0)
-
-
-def _sources(tasks: list[ExportedTask], images: Path, failures: Failures) -> list[tuple[ExportedTask, Path | bytes]]:
-    found: list[tuple[ExportedTask, Path | bytes]] = []
-    named = [task for task in tasks if not str(task.image_url).startswith("data:")]
-    if len(named) < len(tasks):
-        fetcher = ImageFetcher(LabelStudioSettings.load())
-        for task in (task for task in tasks if str(task.image_url).startswith("data:")):
-            with failures.guard(task.name):
-                found.append((task, fetcher.read(task.image_url, 0)))
-    if named:
-        folder = ImageFolder(images)
-        index = ImageIndex(folder.path, folder.files)
-        for task in named:
-            with failures.guard(task.name):
-                found.append((task, index.find(task)))
-    return found
 
 
 def _truth(task: ExportedTask, shape: Shape) -> Truth:
