@@ -18,6 +18,10 @@ from insightseg_core.limits import MAX_GUIDELINE_BYTES, MAX_LABELS
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _BLOCKS = (*_HEADINGS, "p", "li", "div", "br", "tr", "dt", "dd", "pre", "blockquote")
+_TAGS = "|".join(
+    (*_BLOCKS, "ul", "ol", "table", "td", "th", "tbody", "thead", "a", "b", "i", "u", "em", "strong", "span", "img")
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 _HEADING_MARK = "\N{SECTION SIGN}\N{SECTION SIGN}"
 
 
@@ -43,6 +47,8 @@ class Policy:
     def __post_init__(self) -> None:
         if not self.labels or not all(label.strip() for label in self.labels):
             raise InputError("give at least one label, and no empty ones")
+        if odd := [label for label in self.labels if _CONTROL.search(label) or "\n" in label]:
+            raise InputError(f"the label {odd[0]!r} holds a control character")
         if len(self.labels) > MAX_LABELS:
             raise LimitError(f"there are {len(self.labels)} labels; the limit is {MAX_LABELS}")
         if len({label_key(label) for label in self.labels}) < len(self.labels):
@@ -86,7 +92,7 @@ def read_guidelines(path: Path) -> str:
 
 
 def _parse_rules(guidelines: str, policy: Policy) -> list[Rule]:
-    """One rule for each paragraph, list item or line that ends a sentence, under the label that its heading names."""
+    """One rule for each paragraph, list item or line that is not the rest of a sentence, under the label that its heading names."""
     if len(guidelines) > MAX_GUIDELINE_BYTES:
         raise LimitError(f"guidelines are limited to {MAX_GUIDELINE_BYTES >> 20} MiB")
     rules: list[Rule] = []
@@ -102,13 +108,20 @@ def _parse_rules(guidelines: str, policy: Policy) -> list[Rule]:
 
 
 def _lines(guidelines: str) -> list[str]:
-    markup = guidelines if guidelines.lstrip().startswith("<") else MarkdownIt().enable("table").render(guidelines)
+    markup = _CONTROL.sub(" ", "\n".join(guidelines.splitlines())).replace("\N{NO-BREAK SPACE}", " ")
+    if not markup.lstrip().startswith("<"):
+        text = re.sub(
+            rf"<(?!/?(?:{_TAGS})\b)", "&lt;", markup, flags=re.IGNORECASE
+        )  # "<trailers>" is a word, not a tag
+        markup = MarkdownIt().enable("table").render(text)
     page = lxml.html.document_fromstring(f"{markup}<p></p>".encode(), lxml.html.HTMLParser(encoding="utf-8"))
     for hidden in list(page.iter("head", "script", "style")):
         hidden.drop_tree()
+    for cell in page.iter("td", "th"):
+        cell.tail = " " if cell.getnext() is None else ": "
     for element in page.iter(*_BLOCKS):
         mark = _HEADING_MARK if element.tag in _HEADINGS else ""
         element.text = f"\N{PARAGRAPH SEPARATOR}{mark}{element.text or ''}"
         element.tail = f"\N{PARAGRAPH SEPARATOR}{element.tail or ''}"
-    parts = re.split(r"\u2029|(?<=[.!?:])[ \t\r]*\n|\n(?=\s*•)", page.text_content())
+    parts = re.split(r"\u2029|(?<=[.!?:])\n|\n(?=[A-Z•]|\d+[.)] )", page.text_content())
     return [line for part in parts if (line := " ".join(part.split()).lstrip("• "))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import io
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ WORKING_SIDE = 1344
 """The longest side that models and memory see. Larger images are reduced, and their masks enlarged at the end."""
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
+_UNREADABLE = frozenset({".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".jp2", ".jxl"})
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
 
 
@@ -52,21 +54,24 @@ class Picture:
 
 
 def find_images(path: Path) -> list[Path]:
-    """One file, or the images in a folder and below it, in name order. Hidden files are left out."""
+    """One file, or the images in a folder and below it, in name order. Hidden files are left out.
+
+    Photos in formats that cannot be read are listed too, so that each gets an error and none is passed over unseen.
+    """
     if path.is_file():
         return [path]
     if not path.is_dir():
         raise InputError(f"{path}: no such file or folder")
-    found = sorted(
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in SUFFIXES
-        and not file.is_dir()
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-    )
+    found, visited = [], {path.resolve()}
+    for parent, folders, names in os.walk(path, followlinks=True):
+        targets = {Path(parent, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
+        folders[:] = [name for target, name in targets.items() if target not in visited]
+        visited.update(targets)
+        files = (Path(parent, name) for name in names if not name.startswith("."))
+        found += [file for file in files if file.suffix.lower() in SUFFIXES | _UNREADABLE and not file.is_fifo()]
     if not found:
         raise InputError(f"{path}: no images found (looked for {', '.join(sorted(SUFFIXES))})")
-    return found
+    return sorted(found)
 
 
 def read_picture(path: Path | str) -> Picture:
@@ -94,7 +99,8 @@ def decode_picture(data: bytes, name: str) -> Picture:
         # Pillow reports a TIFF's size as already turned.
         turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         image.draft(None, working)  # a large JPEG decodes several times faster at a fraction of its size
-        pixels = to_rgb(ImageOps.exif_transpose(image))
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels = to_rgb(image, shrink=max(image.size) // WORKING_SIDE)
     except Image.DecompressionBombError as error:
         raise LimitError(f"{name} has too many pixels; the limit is {MAX_PIXELS // 10**6} megapixels") from error
     except Image.UnidentifiedImageError as error:
@@ -122,12 +128,17 @@ def _check_bytes(size: int, name: str) -> None:
         raise LimitError(f"{name} is {size >> 20} MiB; the limit is {MAX_IMAGE_BYTES >> 20} MiB")
 
 
-def to_rgb(image: Image.Image) -> NDArray[np.uint8]:
+def to_rgb(image: Image.Image, shrink: int = 1) -> NDArray[np.uint8]:
+    """Eight-bit RGB. Shrinking by a whole factor on the way keeps a huge image from being copied at full size."""
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "F":
         values = np.nan_to_num(np.asarray(image))
         image = Image.fromarray((values.clip(0) * 255 / max(values.max(), 1)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    image = image if image.mode == mode else image.convert(mode)
+    if shrink > 1:
+        image = image.resize((max(image.width // shrink, 1), max(image.height // shrink, 1)), Image.Resampling.BOX)
+    if mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    return np.asarray(image)

@@ -18,6 +18,7 @@ from insightseg_core.images import Picture
 from insightseg_core.judging.evidence import gather_evidence
 from insightseg_core.judging.judge import Judge, fit_judge
 from insightseg_core.masks import Box, Mask
+from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Learned, Snapshot
 from insightseg_core.memory.recall import RecallMode, Recollection
@@ -43,7 +44,7 @@ class Engine:
         self.perception = perception
         self._local = LocalWorker(perception)
         self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
-        self._judges: dict[tuple[str, tuple[str, ...]], tuple[str, Judge]] = {}
+        self._judges: dict[str, tuple[str, Judge]] = {}
         self._fitting = threading.Lock()
 
     @property
@@ -87,7 +88,7 @@ class Engine:
         self.perception.embed(picture)
 
     def learn(self, review: Review, memory: Memory) -> Episode | None:
-        """Store a review with all that it teaches. None if the memory has this revision, or the key was deleted.
+        """Store a review with all that it teaches. None if this revision is known, deleted or purged.
 
         The episode is stored before a VLM is asked about it, so a failure there loses nothing.
         """
@@ -99,7 +100,9 @@ class Engine:
         served = review.served or self._local.propose(picture, policy, self._recall(picture, policy)).without_overlaps()
         episode = build_episode(review, served)
         learned = self._derive(episode)
-        if memory.save(episode, learned) and not learned.analysed and episode.origin.key in memory.unanalysed():
+        if not memory.save(episode, learned):
+            return None
+        if not learned.analysed and episode.origin.key in memory.unanalysed():
             self._analyse(episode, learned, memory)
         return episode
 
@@ -112,11 +115,10 @@ class Engine:
         """Do now what the next prediction would wait for: refit the evidence and, given a policy, load its models."""
         snapshot = self._snapshot(memory)
         if policy:
-            judges = self._judge(memory.name, snapshot, policy.labels).labels
-            meanings = (judges[label].classes(self.perception.classes_for(label), ()) for label in policy.labels)
-            self.perception.prepare([name for names in meanings for name in names])
-        elif snapshot.episodes:
-            self._judge(memory.name, snapshot, snapshot.episodes[-1].labels)
+            judges = self._judge(memory, snapshot, policy).labels.values()
+            self.perception.prepare([name for judge in judges for name in judge.classes(())])
+        elif snapshot.episodes and (latest := memory.episode(snapshot.episodes[-1].origin.key)):
+            self._judge(memory, snapshot, latest.policy)
 
     def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
         if self._worker is None:
@@ -132,7 +134,7 @@ class Engine:
             memory_name=memory.name if memory else "",
             snapshot=snapshot,
             policy=policy,
-            judge=self._judge(memory.name if memory else "", snapshot, policy.labels),
+            judge=self._judge(memory, snapshot, policy),
             thresholds=thresholds_for(self.perception.encoder),
             mode=mode,
             grid=lambda: self.perception.grid(picture),
@@ -143,17 +145,19 @@ class Engine:
         self._reencode(memory)
         return memory.snapshot()
 
-    def _judge(self, name: str, snapshot: Snapshot | None, labels: tuple[str, ...]) -> Judge:
+    def _judge(self, memory: Memory | None, snapshot: Snapshot | None, policy: Policy) -> Judge:
         """The evidence, fitted once for each state of a memory and shared with other processes through the cache."""
-        if snapshot is None or not snapshot.episodes:
-            return Judge.of({}, labels)
-        digest, judge = self._judges.get((name, labels), ("", None))
+        controls = memory.account().controls if memory else Controls()
+        meanings = {
+            label: self._local.meaning(policy, label, controls.former_names(label)) for label in sorted(policy.labels)
+        }
+        if memory is None or snapshot is None or not snapshot.episodes:
+            return Judge.of({}, meanings)
+        subject = f"judge {memory.name} {meanings}"
+        digest, judge = self._judges.get(subject, ("", None))
         if judge and digest == snapshot.digest:
             return judge
         with self._fitting:
-            ordered = sorted(labels)
-            meanings = {label: self.perception.classes_for(label) for label in ordered}
-            subject = f"judge {name} {ordered}"
             key = (subject, snapshot.digest, self.perception.encoder)
             if (arrays := self.perception.cache.get(key)) is None:
                 arrays = fit_judge(snapshot, meanings)
@@ -161,8 +165,8 @@ class Engine:
                 self.perception.cache.put(key, arrays)
             if len(self._judges) >= _MOST_JUDGES:
                 self._judges.clear()
-            judge = Judge.of(arrays, ordered)
-            self._judges[name, labels] = snapshot.digest, judge
+            judge = Judge.of(arrays, meanings)
+            self._judges[subject] = snapshot.digest, judge
             return judge
 
     def _derive(self, episode: Episode) -> Learned:

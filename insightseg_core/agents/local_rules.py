@@ -14,12 +14,12 @@ _EXCEPTION = re.compile(r"\b(unless|except|but|if|when|only)\b")
 
 
 @lru_cache(maxsize=1024)
-def excluded_mounts(rules: Sequence[Rule], classes: Sequence[str]) -> frozenset[str]:
-    """The classes whose riders the rules leave out, as in "Do not label a person riding a bicycle"."""
+def excluded_mounts(rules: Sequence[Rule], classes: Sequence[str]) -> tuple[int, ...]:
+    """The indexes of the classes whose riders the rules leave out, as in "Do not label a person riding a bicycle"."""
     mounts: list[str] = []
     for rule in rules:
         for sentence in re.split(r"[.;] ", rule.text.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")):
             if _EXCLUDES.match(sentence) and not _EXCEPTION.search(sentence):
                 mounts += _RIDING.findall(sentence)
                 mounts += [mount for rider, mount in _RIDERS.items() if re.search(rf"\b{rider}s?\b", sentence)]
-    return frozenset(name for mount in mounts for name in classes_named(mount, classes))
+    return tuple(sorted({classes.index(name) for mount in mounts for name in classes_named(mount, classes)}))

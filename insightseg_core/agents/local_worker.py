@@ -19,21 +19,20 @@ from insightseg_core.judging.causes import code
 from insightseg_core.judging.companions import companions_of
 from insightseg_core.judging.edges import redraw
 from insightseg_core.judging.evidence import drawn_objects
-from insightseg_core.judging.judge import PARTS, Verdicts
+from insightseg_core.judging.judge import PARTS, Meaning, Verdicts
 from insightseg_core.judging.proposals import TUNE, propose
 from insightseg_core.judging.samples import prefixed
-from insightseg_core.judging.traits import LEAST_SCORE, company, describe, priors
+from insightseg_core.judging.traits import LEAST_SCORE, contexts, describe, priors, rider_penalty
 from insightseg_core.judging.vote import take
 from insightseg_core.masks import Mask
 from insightseg_core.memory.recall import Recollection
-from insightseg_core.perception.objects import Objects
+from insightseg_core.perception.objects import ASKED
 from insightseg_core.perception.perception import Outline, Perception
 from insightseg_core.perception.segmenter import window_around
 from insightseg_core.regions import Prediction, Region, Suppression
 
 _ADDS = (Kind.MISSED, Kind.RELABELLED)
 _REMOVES = (Kind.FALSE, Kind.RELABELLED)
-_RIDER_PENALTY = 8.0  # log-odds, for a candidate that sits squarely on an excluded mount
 _OUTLINE_EDITS = 0.15  # edits expected on a region that is rightly there
 _MOST_PROPOSALS = 100
 
@@ -46,6 +45,13 @@ class LocalWorker:
 
     def propose(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
         return _Pass(self._perception, picture, policy, recalled).predict()
+
+    def meaning(self, policy: Policy, label: str, former_names: Sequence[str] = ()) -> Meaning:
+        """A renamed label still means what it meant before."""
+        classes = dict.fromkeys(name for word in (label, *former_names) for name in self._perception.classes_for(word))
+        known = tuple(name for name in classes if not name.startswith(ASKED))
+        mounts = excluded_mounts(policy.rules_for(label), self._perception.detector.classes)
+        return Meaning(known or tuple(classes), mounts)
 
     def check(self, picture: Picture, policy: Policy, recalled: Recollection, other: Prediction) -> Prediction:
         """Another Worker's prediction, less the regions that annotators' evidence rules out."""
@@ -67,9 +73,7 @@ class _Pass:
         self.perception, self.picture, self.policy, self.recalled = perception, picture, policy, recalled
         self.judges = recalled.judge.labels
         known = perception.detector.classes
-        self.classes = {
-            label: self.judges[label].classes(perception.classes_for(label), known) for label in policy.labels
-        }
+        self.classes = {label: self.judges[label].classes(known) for label in policy.labels}
         self.objects = perception.objects(picture, [name for names in self.classes.values() for name in names])
         self.suppressed: list[Suppression] = []
         self.doubt = 0.0
@@ -114,7 +118,7 @@ class _Pass:
         best: dict[int, _Choice] = {}
         for label, own in candidates.items():
             indexes, written = np.flatnonzero(own), self._written(label)
-            alone = np.where(objects.among(self.perception.classes_for(label)), priors(objects) + written, -3)[indexes]
+            alone = np.where(objects.among(self.judges[label].meaning.classes), priors(objects) + written, -3)[indexes]
             verdicts = Verdicts(alone, np.zeros(len(indexes), np.int64))
             if indexes.size and self.judges[label].part("vote"):
                 verdicts = self.judges[label].weigh(take(rows, np.searchsorted(described, indexes)))
@@ -134,9 +138,8 @@ class _Pass:
 
     def _written(self, label: str) -> Floats:
         """What the guidelines take from each object's log-odds."""
-        mounts = excluded_mounts(self.policy.rules_for(label), self.perception.detector.classes)
-        riding = company(self.objects)[:, self.objects.among(mounts)].max(axis=1, initial=0)
-        return np.asarray(-_RIDER_PENALTY * riding, np.float32)
+        context = contexts(self.objects, self.perception.detector.classes)
+        return -rider_penalty(context, self.judges[label].meaning.mounts)
 
     def _credit(self, label: str, kinds: Sequence[Kind], source: int) -> tuple[str, ...]:
         """The recalled insight behind a verdict: the one whose evidence decided, or else the best recalled."""

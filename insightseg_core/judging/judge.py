@@ -20,6 +20,7 @@ from insightseg_core.judging.edges import fit_edges
 from insightseg_core.judging.evidence import DRAWN
 from insightseg_core.judging.proposals import TUNE, fit_scene
 from insightseg_core.judging.samples import prefixed, section
+from insightseg_core.judging.traits import rider_penalty
 from insightseg_core.judging.vote import DESCRIPTION, fit_vote, gather_rows, likeness, take
 from insightseg_core.memory.model import Snapshot, State
 
@@ -30,9 +31,19 @@ _MOST_VOTERS = 600
 _MOST_PIXEL_EPISODES = 48
 _RECENT_EPISODES = 200
 
-_TWIN = 0.9  # the cosine at which an edit that is too old to vote still decides alone
+# An edit decides alone, however old, for a candidate that looks almost the same and like nothing judged otherwise.
+_TWIN, _TWIN_MARGIN = 0.8, 0.1
 _STRANGER_PRIOR = -2.0  # the log-odds taken from a class that only memory ties to a label
 _GOOD_DETECTOR = 0.5  # with a held-out IoU above this, proposals are not worth fitting
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What is known of a label before any evidence."""
+
+    classes: tuple[str, ...]
+    mounts: tuple[int, ...]
+    """The classes, by index, whose riders the guidelines leave out."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ class Verdicts:
 class LabelJudge:
     """What memory knows of one label. With no arrays, it leaves everything to the detector."""
 
+    meaning: Meaning
     arrays: Arrays
 
     def part(self, name: str) -> Arrays:
@@ -54,15 +66,15 @@ class LabelJudge:
     def setting(self, name: str, default: float) -> float:
         return float(self.arrays[name][0]) if name in self.arrays else default
 
-    def classes(self, meant: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    def classes(self, known: Sequence[str]) -> tuple[str, ...]:
         """The detector classes to judge: those that the label means, and those among `known` that memory found."""
         if not self.setting("detect", 1):
             return ()
         learned = set(self.arrays.get("strangers", np.zeros(0)).tolist())
-        return (*meant, *(name for name in known if code(name) in learned))
+        return (*self.meaning.classes, *(name for name in known if code(name) in learned))
 
     def weigh(self, candidates: Arrays) -> Verdicts:
-        prior = _with_strangers(candidates, self.arrays.get("strangers", np.zeros(0)))["prior"]
+        prior = _with_prior(candidates, self.arrays)["prior"]
         insights = np.zeros(len(prior), np.int64)
         if not (voters := self.part("vote")):
             return Verdicts(prior, insights)
@@ -70,17 +82,19 @@ class LabelJudge:
         log_odds = prior + pulls.sum(axis=1)
         towards = pulls * np.sign(log_odds)[:, None] * (voters["insight"] > 0)
         insights = np.where(towards.max(axis=1) > 0, voters["insight"][towards.argmax(axis=1)], 0)
-        if archive := self.part("archive"):
+        if edits := self.part("edits"):
             looks = candidates["looks"].astype(np.float32)
-            cosines, nearest = (found[:, 0] for found in self._archive_index.search(looks, 1))
-            twin = cosines > np.maximum((looks @ voters["looks"].astype(np.float32).T).max(axis=1), _TWIN)
-            log_odds = np.where(twin, np.where(archive["wanted"][nearest], 3, -3), log_odds)
-            insights = np.where(twin, archive["insight"][nearest], insights)
+            cosines, nearest = (found[:, 0] for found in self._edit_index.search(looks, 1))
+            wanted = edits["wanted"][nearest]
+            rivals = (looks @ voters["looks"].astype(np.float32).T) * (voters["wanted"] != wanted[:, None])
+            twin = (cosines > np.maximum(rivals.max(axis=1) + _TWIN_MARGIN, _TWIN)) & (wanted != (log_odds > 0))
+            log_odds = np.where(twin, np.where(wanted, 1, -1), log_odds)
+            insights = np.where(twin, edits["insight"][nearest], insights)
         return Verdicts(log_odds.astype(np.float32), insights)
 
     @cached_property
-    def _archive_index(self) -> Any:
-        looks = self.arrays["archive/looks"]
+    def _edit_index(self) -> Any:
+        looks = self.arrays["edits/looks"]
         index = faiss.IndexFlatIP(looks.shape[1])
         index.add(looks.astype(np.float32))
         return index
@@ -94,19 +108,20 @@ class Judge:
     """One column for each of `scene_labels`."""
 
     @classmethod
-    def of(cls, arrays: Arrays, labels: Sequence[str]) -> Judge:
-        judges = {label: LabelJudge(section(arrays, f"{index}/")) for index, label in enumerate(labels)}
+    def of(cls, arrays: Arrays, meanings: Mapping[str, Meaning]) -> Judge:
+        labels = list(meanings)
+        judges = {label: LabelJudge(meanings[label], section(arrays, f"{i}/")) for i, label in enumerate(labels)}
         scene_labels = tuple(labels[index] for index in arrays.get("scene_labels", ()))
         return cls(judges, scene_labels, arrays.get("scene_weights"))
 
 
-def fit_judge(snapshot: Snapshot, meanings: Mapping[str, Sequence[str]]) -> Arrays:
-    """The arrays for `Judge.of`. `meanings` gives each label's detector classes."""
+def fit_judge(snapshot: Snapshot, meanings: Mapping[str, Meaning]) -> Arrays:
+    """The arrays for `Judge.of`."""
     idle = {insight.id for insight in snapshot.insights if insight.state is not State.ACTIVE}
     muted = {code(name) for name in (*idle, *(old for old, new in snapshot.aliases.items() if new in idle))}
     stored = ((taught, snapshot.evidence(taught, "regions")) for taught in snapshot.episodes)
     witnesses = [Witness.of(taught, regions, muted) for taught, regions in stored if regions]
-    fits = {label: _LabelFit(snapshot, witnesses, label, classes) for label, classes in meanings.items()}
+    fits = {label: _LabelFit(snapshot, witnesses, label, meaning) for label, meaning in meanings.items()}
 
     arrays: dict[str, NDArray[Any]] = {}
     wanting = [label for label, fit in fits.items() if fit.wants_proposals()]
@@ -122,7 +137,7 @@ def fit_judge(snapshot: Snapshot, meanings: Mapping[str, Sequence[str]]) -> Arra
 
 
 class _LabelFit:
-    def __init__(self, snapshot: Snapshot, witnesses: Sequence[Witness], label: str, classes: Sequence[str]) -> None:
+    def __init__(self, snapshot: Snapshot, witnesses: Sequence[Witness], label: str, meaning: Meaning) -> None:
         self.snapshot, self.label = snapshot, label
         self.witnesses = [witness for witness in witnesses if witness.position(label) is not None]
         self.recent = self.witnesses[-_RECENT_EPISODES:]
@@ -130,13 +145,13 @@ class _LabelFit:
             i for i in snapshot.insights if label_key(label) in map(label_key, (i.label, i.previous_label or i.label))
         ]
         self.active = {insight.kind for insight in self.insights if insight.state is State.ACTIVE}
-        meant = [code(name) for name in classes]
+        meant = [code(name) for name in meaning.classes]
         strangers = self._strangers(meant)
         self.kinds = [*meant, *strangers.tolist()]
-        self.arrays: dict[str, NDArray[Any]] = {"strangers": strangers}
+        self.arrays: dict[str, NDArray[Any]] = {"strangers": strangers, "mounts": np.array(meaning.mounts, np.int64)}
         self.detector_iou = 0.0
         if rows := gather_rows(self.witnesses, label, [*self.kinds, code(DRAWN)]):
-            self._fit_vote(_with_strangers(self._since_flip(rows), strangers))
+            self._fit_vote(_with_prior(self._since_flip(rows), self.arrays))
 
     def wants_proposals(self) -> bool:
         return bool(self.active & {Kind.MISSED, Kind.RELABELLED}) and self.detector_iou < _GOOD_DETECTOR
@@ -200,9 +215,11 @@ class _LabelFit:
         votes[spread(len(votes), _MOST_VOTERS)] = True
         voters = take(rows, votes)
         say, held_out = fit_vote(voters)
-        self.arrays |= prefixed({**{name: voters[name] for name in (*DESCRIPTION, "insight")}, "say": say}, "vote/")
-        if (old := ~votes & (rows["insight"] > 0)).any():
-            self.arrays |= prefixed({name: rows[name][old] for name in ("looks", "wanted", "insight")}, "archive/")
+        self.arrays |= prefixed(
+            {**{name: voters[name] for name in (*DESCRIPTION, "wanted", "insight")}, "say": say}, "vote/"
+        )
+        if (edited := rows["insight"] > 0).any():
+            self.arrays |= prefixed({name: rows[name][edited] for name in ("looks", "wanted", "insight")}, "edits/")
 
         whole = range(voters["episode"][-_MOST_VOTERS // 2] + 1 if not votes.all() else 0, len(self.witnesses))
         accepted = (held_out > 0) & (voters["kind"] != code(DRAWN))
@@ -236,10 +253,11 @@ class _LabelFit:
         return inside
 
 
-def _with_strangers(rows: Arrays, strangers: NDArray[Any]) -> Arrays:
-    """A detector's confidence in another class says little about this label."""
-    prior = np.where(np.isin(rows["kind"], strangers), 0.3 * rows["prior"] + _STRANGER_PRIOR, rows["prior"])
-    return {**rows, "prior": prior.astype(np.float32)}
+def _with_prior(rows: Arrays, fitted: Arrays) -> Arrays:
+    """The prior for one label. A detector's confidence in another class says little about it, and guidelines count."""
+    strange = np.isin(rows["kind"], fitted.get("strangers", ()))
+    prior = np.where(strange, 0.3 * rows["prior"] + _STRANGER_PRIOR, rows["prior"])
+    return {**rows, "prior": prior.astype(np.float32) - rider_penalty(rows["context"], list(fitted.get("mounts", ())))}
 
 
 def _pixel_evidence(

@@ -1,5 +1,8 @@
 """Numbers that describe a candidate: its score, size and place, and what the detector sees around it."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
@@ -9,27 +12,23 @@ from insightseg_core.boxes import areas, ious, overlaps
 from insightseg_core.images import Picture
 from insightseg_core.judging.causes import code
 from insightseg_core.masks import Shape
-from insightseg_core.perception.objects import ASKED, Objects
+from insightseg_core.perception.objects import Objects
 from insightseg_core.perception.perception import Perception
 
 LEAST_SCORE = 0.1
 """Weaker objects are context for others, not candidates."""
 
-_CONTEXT_SLOTS = 211  # classes are hashed into these
+_RIDER_PENALTY = 10.0  # log-odds, for a candidate that sits squarely on an excluded mount
 
 
 def describe(perception: Perception, picture: Picture, objects: Objects, chosen: NDArray[np.intp]) -> Arrays:
     """One row for each chosen object: `kind` (its class's code), `prior`, `traits`, `context` and `looks`."""
     kinds = np.array([code(name) for name in objects.names], np.int64)
-    context = np.zeros((len(objects), _CONTEXT_SLOTS), np.float32)
-    for other, closeness in enumerate(company(objects).T):
-        slot = kinds[other] % _CONTEXT_SLOTS
-        context[:, slot] = np.maximum(context[:, slot], closeness)
     return {
         "kind": kinds[chosen],
         "prior": priors(objects)[chosen],
         "traits": _traits(objects, kinds, picture.working_shape)[chosen],
-        "context": context[chosen].astype(np.float16),
+        "context": contexts(objects, perception.detector.classes)[chosen],
         "looks": perception.looks(picture, objects.xyxy[chosen]).astype(np.float16),
     }
 
@@ -39,11 +38,25 @@ def priors(objects: Objects) -> Floats:
     return np.asarray(0.8 * logit(objects.scores.clip(0.02, 0.995)), np.float32)
 
 
-def company(objects: Objects) -> Floats:
+def rider_penalty(context: NDArray[Any], mounts: Sequence[int]) -> Floats:
+    """What rules that leave out the riders of these classes (by index) take from each candidate's log-odds."""
+    return np.asarray(_RIDER_PENALTY * context[:, list(mounts)].max(axis=1, initial=0), np.float32)
+
+
+def contexts(objects: Objects, classes: Sequence[str]) -> NDArray[np.float16]:
+    """For each object, how closely each of the detector's classes keeps it company."""
+    context = np.zeros((len(objects), len(classes)), np.float16)
+    for name, closeness in zip(objects.names, _company(objects).T, strict=True):
+        if name in classes:
+            context[:, classes.index(name)] = np.maximum(context[:, classes.index(name)], closeness)
+    return context
+
+
+def _company(objects: Objects) -> Floats:
     """From 0 to 1, how closely each object (row) goes with each object of another class (column)."""
     names = np.array(objects.names, str)
-    other = (names[:, None] != names[None]) & ~np.char.startswith(names, ASKED)[None]
-    return np.asarray((3 * ious(objects.xyxy, objects.xyxy)).clip(0, 1) * other * np.sqrt(objects.scores), np.float32)
+    other = names[:, None] != names[None]
+    return np.asarray((4 * ious(objects.xyxy, objects.xyxy)).clip(0, 1) * other * np.sqrt(objects.scores), np.float32)
 
 
 def _traits(objects: Objects, kinds: NDArray[np.int64], shape: Shape) -> Floats:

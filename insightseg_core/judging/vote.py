@@ -18,8 +18,8 @@ from insightseg_core.judging.causes import Witness
 DESCRIPTION = ("kind", "prior", "traits", "context", "looks")
 
 # Prior variances of the log-odds that each kind of likeness explains, chosen by cross-validation on teach sets.
-VARIANCE = {"kind": 0.3, "traits": 0.3, "near_traits": 1.0, "context": 3.0, "looks": 4.0, "twin": 60.0}
-_LOOKS_REACH, _TWIN_REACH = 0.5, 0.06  # cosine distances at which likeness has fallen to 1/e
+VARIANCE = {"kind": 0.5, "traits": 0.5, "near_traits": 1.0, "context": 2.0, "looks": 10.0}
+_LOOKS_REACH = 0.5  # the cosine distance at which likeness has fallen to 1/e
 _STEPS = 8
 
 
@@ -57,7 +57,6 @@ def likeness(a: Arrays, b: Arrays) -> Floats:
         + VARIANCE["near_traits"] * near
         + VARIANCE["context"] * (a["context"].astype(np.float32) @ b["context"].astype(np.float32).T)
         + VARIANCE["looks"] * np.exp(-distance / _LOOKS_REACH)
-        + VARIANCE["twin"] * np.exp(-distance / _TWIN_REACH)
     )
     return np.asarray(total, np.float32)
 

@@ -1,0 +1,69 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from insightseg_core.corrections import Kind, apply_corrections, find_corrections, issue_count, passes_gate
+from insightseg_core.masks import Mask
+from insightseg_core.regions import Region
+
+SHAPE = (200, 200)
+A, B = (10, 10, 60, 110), (60, 10, 110, 110)
+
+
+def region(*boxes, label="a", **fields):
+    return Region(label, Mask.union(SHAPE, (Mask.from_box(SHAPE, box) for box in boxes)), **fields)
+
+
+@pytest.mark.parametrize(
+    ("served", "submitted", "kinds"),
+    [
+        ([], [], []),
+        ([region(A)], [region(A)], []),
+        ([], [region(A)], [Kind.MISSED]),
+        ([region(A)], [], [Kind.FALSE]),
+        ([region(A)], [region(A, label="b")], [Kind.RELABELLED]),
+        ([region(A)], [region((10, 10, 60, 130))], [Kind.PART_ADDED]),
+        ([region(A)], [region((10, 10, 60, 90))], [Kind.PART_ERASED]),
+        ([region(A, id="x")], [region((10, 10, 60, 30), id="x")], [Kind.PART_ERASED]),
+        ([region(A, id="x")], [region((10, 10, 12, 14), id="x")], [Kind.FALSE]),
+        ([region(A, id="x")], [region((11, 11, 61, 111), id="redrawn")], [Kind.BOUNDARY]),
+        ([region(A), region(B)], [region(A, B)], []),
+        ([region(A, B)], [region(A), region(B)], []),
+        ([region(A)], [region(B)], [Kind.MISSED, Kind.FALSE]),
+    ],
+)
+def test_kinds(served, submitted, kinds):
+    assert [edit.kind for edit in find_corrections(SHAPE, served, submitted)] == kinds
+
+
+def test_a_note_is_kept_as_the_reason():
+    (edit,) = find_corrections(SHAPE, [region(A)], [region((10, 10, 60, 90), note="a shadow")])
+    assert edit.note == "a shadow"
+
+
+corners = st.tuples(st.integers(0, 120), st.integers(0, 120), st.integers(1, 80), st.integers(1, 80))
+regions = st.lists(
+    st.builds(
+        lambda c, label: region((c[0], c[1], c[0] + c[2], c[1] + c[3]), label=label), corners, st.sampled_from("ab")
+    ),
+    max_size=5,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=400)
+@given(regions, regions)
+def test_corrections_turn_the_served_into_the_submitted(served, submitted):
+    wanted = {r.label: Mask.union(SHAPE, (o.mask for o in submitted if o.label == r.label)) for r in submitted}
+    assert apply_corrections(SHAPE, served, find_corrections(SHAPE, served, submitted)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("counts", "teaches"),
+    [((0, 0), False), ((0.9, 0), False), ((1, 0), True), ((3, 3.5, 2), True), ((3, 3.6, 0), False), ((2,), False)],
+)
+def test_gate(counts, teaches):
+    assert passes_gate(counts) is teaches
+
+
+def test_ten_boundary_edits_count_as_one_issue():
+    assert issue_count([Kind.BOUNDARY] * 10) == issue_count([Kind.RELABELLED]) == 1

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from insightseg_core.agents.lessons import pool_anchor
+from insightseg_core.agents.local_rules import excluded_mounts
+from insightseg_core.errors import InputError
+from insightseg_core.guidelines import Policy, Rule, read_guidelines
+
+RULES = (Rule("Skip the café\N{RIGHT SINGLE QUOTATION MARK}s dummies.", "Person"), Rule("Mask what is visible."))
+MARKDOWN = f"# Person\n\n- {RULES[0].text}\n\n# All labels\n\n1. Mask what\n   is **visible**.\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MARKDOWN,
+        f"<h2>person</h2><ul><li>{RULES[0].text}</li></ul><style>p {{}}</style><h2>All</h2><p>Mask what is visible.</p>",
+        f"Person:\n{RULES[0].text}\n\nOther\n=====\nMask what is visible.",
+    ],
+)
+def test_markdown_html_and_text_give_the_same_rules(text):
+    assert Policy.of(["Person"], text).rules == RULES
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_guidelines_saved_on_windows(tmp_path, encoding):
+    (tmp_path / "g.md").write_bytes(MARKDOWN.replace("\n", "\r\n").encode(encoding))
+    assert Policy.of(["Person"], read_guidelines(tmp_path / "g.md")).rules == RULES
+
+
+@pytest.mark.parametrize("labels", [[], [" "], ["Car", "car"]])
+def test_unusable_labels_are_refused(labels):
+    with pytest.raises(InputError, match="label"):
+        Policy.of(labels)
+
+
+@pytest.mark.parametrize(
+    ("text", "mounts"),
+    [
+        ("Do not label a person riding a horse.", {"horse"}),
+        ("Ignore cyclists and motorcyclists.", {"bicycle", "motorcycle"}),
+        ("Label a person riding a bicycle.", set()),
+        ("Do not label cyclists unless they walk.", set()),
+        ("Do not label posters. People riding bikes count.", set()),
+    ],
+)
+def test_only_plain_exclusions_become_a_prior(text, mounts):
+    classes = ("person", "bicycle", "motorcycle", "horse")
+    assert {classes[index] for index in excluded_mounts((Rule(text),), classes)} == mounts
+
+
+@pytest.mark.parametrize(("box", "cells"), [((0, 0, 13, 10), [0, 1]), ((0, 0, 12, 10), [0]), ((12, 13, 14, 15), [4])])
+def test_an_anchor_pools_patches_covered_by_30_percent_or_else_the_best(box, cells):
+    assert np.flatnonzero(pool_anchor(np.eye(6).reshape(2, 3, 6), (20, 30), box)).tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("text", "rules"),
+    [
+        (
+            "Person\nLabel every guest\nSkip <trailers>\x1b",
+            [Rule("Label every guest", "Person"), Rule("Skip <trailers>", "Person")],
+        ),
+        ("-\N{NO-BREAK SPACE}One\f-\N{NO-BREAK SPACE}Two", [Rule("One"), Rule("Two")]),
+        ("<table><tr><td>Cyclist</td><td>leave out</td></tr></table>", [Rule("Cyclist: leave out")]),
+    ],
+)
+def test_guidelines_as_people_paste_them(text, rules):
+    assert list(Policy.of(["Person"], text).rules) == rules

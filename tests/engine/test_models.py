@@ -1,0 +1,150 @@
+"""The real models. Those whose weights cannot be downloaded run as the real class with a tiny random config."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage
+import torch
+import transformers
+from PIL import Image
+
+from insightseg_core import Labeller, Mask
+from insightseg_core.errors import ModelError
+from insightseg_core.images import read_picture
+from insightseg_core.perception.detectors import OpenDetector
+from insightseg_core.perception.encoders import PatchEncoder
+from insightseg_core.perception.models import Models, thresholds_for
+from insightseg_core.perception.perception import Perception
+from insightseg_core.perception.runtime import OpenVino, Torch
+from insightseg_core.perception.segmenter import WHOLE, Segmenter
+from tests.support.fakes import real_home
+
+PHOTOS = Path(skimage.__file__).parent / "data"
+TINY = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+PIXELS = np.random.default_rng(0).integers(0, 255, (120, 200, 3), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return real_home(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="module")
+def fast(home):
+    return Perception.load(home)
+
+
+@pytest.fixture(scope="module")
+def plain_sam():
+    name = Models().segmenter
+    return transformers.Sam2Model.from_pretrained(name), transformers.Sam2Processor.from_pretrained(name)
+
+
+@pytest.mark.parametrize(("photo", "label"), [("astronaut.png", "Person"), ("coffee.png", "Mug")])
+def test_the_fast_path_gives_the_masks_of_plain_transformers(fast, plain_sam, photo, label):
+    picture, image = read_picture(PHOTOS / photo), Image.open(PHOTOS / photo).convert("RGB")
+    found = transformers.pipeline("object-detection", Models().detector)(image, threshold=0.9)
+    box = [list(one["box"].values()) for one in found if one["label"] in fast.classes_for(label)][:1]
+    sam, processor = plain_sam
+    inputs = processor(images=image, input_boxes=[box], return_tensors="pt")
+    with torch.inference_mode():
+        low = sam(**inputs, multimask_output=False).pred_masks
+    plain = Mask.from_dense(processor.post_process_masks(low, inputs["original_sizes"])[0][0, 0].numpy())
+
+    assert fast.masks(picture, box)[0].iou(plain) > 0.97
+    assert fast.prompted(picture, box[0], ()).iou(plain) > 0.97
+    best = max(fast.detect(picture, [label]), key=lambda candidate: candidate.score)
+    assert fast.masks(picture, [best.xyxy])[0].iou(plain) > 0.9
+
+
+def test_torch_and_openvino_agree(fast, home):
+    plain, picture = Perception.load(home, runtime="torch"), read_picture(PHOTOS / "chelsea.png")
+    ours, theirs = (side.grid(picture)["patches"].astype(np.float32) for side in (fast, plain))
+    assert (ours * theirs).sum(axis=2).mean() > 0.99
+    ours, theirs = (side.masks(picture, [side.detect(picture, ["cat"])[0].xyxy])[0] for side in (fast, plain))
+    assert ours.iou(theirs) > 0.95
+
+
+def test_labels_find_their_classes(fast):
+    meant = {"Pedestrian": "person", "traffic_lights": "traffic light", "Hair dryer": "hair drier", "Weed": "?weed"}
+    meant |= {"car door": "?car door", "Crop": "?crop"}
+    assert {label: fast.classes_for(label) for label in meant} == {label: (name,) for label, name in meant.items()}
+
+
+def test_the_python_api_learns_from_one_deletion_on_a_real_photo(home):
+    labeller = Labeller.open(["Motorcycle"], "Do not label a motorcycle in a garage.", home=home, memory="api")
+    served = labeller.predict(PHOTOS / "motorcycle_left.png")
+    assert served.regions
+    assert labeller.predict(PHOTOS / "motorcycle_right.png").regions
+    labeller.learn(PHOTOS / "motorcycle_left.png", [], served)
+    after = labeller.predict(PHOTOS / "motorcycle_right.png")
+    assert (after.regions, bool(after.suppressed)) == ((), True)
+    assert labeller.insights()[0].rule == "Do not label a motorcycle in a garage."
+
+
+def test_the_open_detector_finds_a_word(fast):
+    best = max(fast.detect(read_picture(PHOTOS / "astronaut.png"), ["human face"]), key=lambda found: found.score)
+    assert Mask.from_box((512, 512), best.xyxy).iou(Mask.from_box((512, 512), (178, 70, 272, 178))) > 0.5
+
+
+def test_dinov3_drops_its_register_tokens(tmp_path):
+    config = transformers.DINOv3ViTConfig(**TINY, num_register_tokens=4)
+    transformers.DINOv3ViTModel(config).save_pretrained(tmp_path / "dinov3")
+    runtimes = Torch("cpu", half=False), OpenVino(tmp_path)
+    plain, fast = (PatchEncoder(runtime, str(tmp_path / "dinov3")).grid(PIXELS, 60) for runtime in runtimes)
+    assert plain["patches"].shape == (6, 10, 32)
+    assert np.allclose(plain["patches"], fast["patches"], atol=0.03)
+    assert thresholds_for("facebook/dinov3-vits16").prompt == 0.6 != thresholds_for(Models().patch_encoder).prompt
+
+
+def _owlv2():
+    config = transformers.Owlv2Config(
+        text_config=TINY, vision_config={**TINY, "image_size": 64, "patch_size": 16}, projection_dim=32
+    )
+    images = transformers.Owlv2ImageProcessor(size={"height": 64, "width": 64})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(Models().open_detector)
+    return transformers.Owlv2ForObjectDetection(config), transformers.Owlv2Processor(images, tokenizer)
+
+
+def _grounding_dino():
+    backbone = transformers.SwinConfig(embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, out_indices=[2, 3, 4])
+    layers = {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
+    config = transformers.GroundingDinoConfig(
+        backbone_config=backbone, text_config=transformers.BertConfig(**TINY), d_model=64, num_queries=10, **layers
+    )
+    images = transformers.GroundingDinoImageProcessor(size={"shortest_edge": 224, "longest_edge": 400})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(Models().text_encoder)
+    return transformers.GroundingDinoForObjectDetection(config), transformers.GroundingDinoProcessor(images, tokenizer)
+
+
+@pytest.mark.parametrize("build", [_owlv2, _grounding_dino])
+def test_other_open_detectors_give_boxes_inside_the_image(tmp_path, build):
+    torch.manual_seed(0)
+    for part in build():
+        part.save_pretrained(tmp_path)
+    found = OpenDetector(Torch("cpu", half=False), str(tmp_path)).detect(PIXELS, ["weed", "young carrot"])
+    assert len(found["xyxy"]) > 0
+    assert set(found["index"].tolist()) <= {0, 1}
+    assert ((found["xyxy"] >= 0) & (found["xyxy"] <= [200, 120, 200, 120])).all()
+
+
+def test_a_sam_with_the_windows_of_the_large_checkpoint(tmp_path):
+    backbone = transformers.Sam2HieraDetConfig(
+        hidden_size=8,
+        embed_dim_per_stage=[8, 16, 32, 64],
+        blocks_per_stage=[1, 2, 3, 2],
+        global_attention_blocks=[4],
+        window_size_per_stage=[8, 4, 16, 8],
+    )
+    vision = transformers.Sam2VisionConfig(backbone_config=backbone, backbone_channel_list=[64, 32, 16, 8])
+    transformers.Sam2Model(transformers.Sam2Config(vision_config=vision)).save_pretrained(tmp_path)
+    segmenter, corners = Segmenter(OpenVino(tmp_path / "converted"), str(tmp_path)), np.float32([[[40, 40], [99, 99]]])
+    for window, shape in (((0, 0, 448, 672), (1, 168, 112)), (WHOLE, (1, 256, 256))):
+        assert segmenter.decode(segmenter.encode(PIXELS, window), window, corners, (2, 3)).shape == shape
+
+
+def test_a_model_that_cannot_be_loaded_is_named(tmp_path):
+    with pytest.raises(ModelError, match="empty-folder"):
+        (tmp_path / "empty-folder").mkdir()
+        PatchEncoder(OpenVino(tmp_path), str(tmp_path / "empty-folder")).grid(PIXELS, 60)
