@@ -18,7 +18,7 @@ _FLAGS = [
     "--disable-component-update",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # Label Studio's pages name trackers
 ]
-_PATIENCE = 40_000
+_PATIENCE = 120_000
 _THEN_REDRAW = """async () => {
     const redraw = async () => { for (let frame = 0; frame < 4; frame++) await new Promise(requestAnimationFrame); };
     await redraw();
@@ -40,8 +40,10 @@ def chromium():
 class Editor:
     """Positions are (x, y) as fractions of the image."""
 
-    def __init__(self, chromium, url, email, password, size=(1400, 900)):
+    def __init__(self, chromium, url, email, password, size=(1400, 1100)):
         self.url = url
+        self.submitted = None
+        """Where to leave a screenshot of each annotation as it is submitted."""
         self.page = chromium.new_context(viewport={"width": size[0], "height": size[1]}).new_page()
         self.page.set_default_timeout(_PATIENCE)
         expect.set_options(timeout=_PATIENCE)
@@ -83,7 +85,9 @@ class Editor:
         return np.abs(self.pixels().astype(int) - self.pixels(regions=False)).max(axis=2) > 6
 
     def choose(self, label, nth=0):
-        self.page.locator(".lsf-label", has_text=re.compile(f"^{re.escape(label)}")).nth(nth).click()
+        button = self.page.locator(".lsf-label", has_text=re.compile(f"^{re.escape(label)}")).nth(nth)
+        if "lsf-label_selected" not in button.get_attribute("class"):
+            button.click()
 
     def tool(self, name):
         self.page.locator(f'.lsf-toolbar [aria-label="{name}"]').first.click()
@@ -91,7 +95,7 @@ class Editor:
     def smart_tool(self, name):
         if not self.page.evaluate("Htx.autoAnnotation"):
             self.page.get_by_test_id("bottombar-auto-annotation-toggle").click(force=True)
-        self.page.locator(".lsf-tool_smart").first.click()
+        self.page.locator(".lsf-tool_smart").first.hover()
         self.page.locator(f'.lsf-tool_smart [aria-label="{name}"]').first.click()
 
     def prompting(self):
@@ -122,6 +126,8 @@ class Editor:
 
     def submit(self):
         """The annotation as Label Studio stored it."""
+        if self.submitted:
+            self.page.screenshot(path=self.submitted)
         with self.page.expect_response(lambda r: r.request.method == "POST" and "/annotations" in r.url) as reply:
             self.page.get_by_test_id("bottombar-submit-button").click()
         assert reply.value.ok

@@ -1,0 +1,193 @@
+"""Real Label Studio in Chromium, on stand-in models. The backend holds a personal access token."""
+
+import io
+from contextlib import closing
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageOps
+from playwright.sync_api import expect
+
+from insightseg.label_studio.annotations import decode
+from insightseg.label_studio.config import parse_config
+from insightseg.label_studio.results import MAX_PAINTED
+from insightseg.label_studio.templates import template
+from insightseg_core.corrections import Kind
+from insightseg_core.masks import Mask
+from insightseg_core.memory.database import Database
+from insightseg_core.memory.memory import Memory
+from tests.label_studio import configs
+from tests.support.fakes import BLUE, GREEN, PINK, RED, draw
+from tests.support.label_studio import eventually, start_backend
+
+SHAPE = (200, 320)
+LABELS = ["person", "car"]
+WALKER, POSTER, CAR, CART = (20, 30, 90, 150), (120, 40, 190, 140), (220, 110, 290, 180), (215, 20, 285, 80)
+SCENE = draw((RED, WALKER), (PINK, POSTER), (BLUE, CAR), (GREEN, CART), shape=SHAPE)
+SAM = configs.SAM.replace('"red"', '"person"').replace('"blue"', '"car"')
+
+
+def combined(control):
+    labels = '<Label value="person" alias="P" background="cyan"/><Label value="car" alias="C" background="orange"/>'
+    return configs.combined(control.title(), labels)
+
+
+@pytest.fixture(scope="module")
+def backend(label_studio, tmp_path_factory):
+    env = label_studio.env | {"LABEL_STUDIO_API_KEY": label_studio.personal_token}
+    with start_backend(tmp_path_factory.mktemp("backend"), env) as process:
+        process.wait_until_ready()
+        yield process
+
+
+@pytest.fixture
+def start(label_studio, backend, editor):
+    """Make a connected project of some images, and open the first."""
+
+    def start(config, *images):
+        project = label_studio.create_project(config=config)
+        tasks = label_studio.upload(project, *images)
+        label_studio.connect(project, backend.url)
+        editor.open(project, tasks[0])
+        return project, tasks
+
+    return start
+
+
+@pytest.fixture
+def learned(backend):
+    """Wait for a project's one episode, and return its corrections."""
+    with closing(Database.in_folder(backend.log.parent / "home")) as database:
+
+        def learned(project):
+            memory = Memory(database, f"project-{project}")
+            (key,) = eventually(memory.origins)
+            return memory.episode(key).corrections
+
+        yield learned
+
+
+def boxes(*corners, shape=SHAPE):
+    return Mask.union(shape, (Mask.from_box(shape, xyxy) for xyxy in corners))
+
+
+def centre(xyxy):
+    return (xyxy[0] + xyxy[2]) / 2 / SHAPE[1], (xyxy[1] + xyxy[3]) / 2 / SHAPE[0]
+
+
+def assert_drawn(editor, wanted):
+    eventually(lambda: Mask.from_dense(editor.painted()).resized(wanted.shape).iou(wanted) > 0.9, 30)
+
+
+@pytest.mark.parametrize("form", [combined, lambda control: template(LABELS, control)], ids=["combined", "beside"])
+@pytest.mark.parametrize("control", ["brush", "bitmask", "polygon", "rectangle"])
+def test_each_control_shows_regions_and_learns_from_a_deletion(start, editor, learned, label_studio, control, form):
+    project, _ = start(form(control), SCENE)
+    assert editor.labels() == ["car", "person", "person"]
+    assert_drawn(editor, boxes(WALKER, POSTER, CAR))
+
+    editor.delete(2)
+    editor.submit()
+    (correction,) = learned(project)
+    assert (correction.kind, correction.label) == (Kind.FALSE, "person")
+    assert correction.mask.iou(boxes(POSTER)) > 0.9
+
+    (later,) = label_studio.upload(project, draw((PINK, WALKER), (RED, POSTER), shape=SHAPE))
+    editor.open(project, later)
+    assert editor.labels() == ["person"]
+    assert_drawn(editor, boxes(POSTER))
+    editor.regions.first.click()
+    expect(editor.page.get_by_text("Memory left out 1 person region").first).to_be_visible()
+    assert [region.note for region in decode(editor.submit()["result"], parse_config(form(control)), SHAPE)] == [""]
+
+
+@pytest.mark.parametrize("control", ["brush", "bitmask"])
+def test_an_erased_part_is_learned_with_the_annotators_note(start, editor, learned, control):
+    project, _ = start(template(LABELS, control), draw((RED, WALKER), shape=SHAPE))
+    editor.regions.first.click()
+    editor.page.get_by_placeholder("Why did you change").fill("not the hat")
+    editor.page.get_by_placeholder("Why did you change").press("Shift+Enter")
+    editor.tool("eraser")
+    editor.drag((0.1, 0.2), *((x, y / 200) for y in range(28, 60, 2) for x in (0.04, 0.31)))
+    editor.submit()
+
+    erased = max(learned(project), key=lambda correction: correction.mask.area)
+    assert (erased.kind, erased.note) == (Kind.PART_ERASED, "not the hat")
+    assert erased.mask.iou(boxes((20, 30, 90, 60))) > 0.7
+
+
+def test_a_relabelled_region_is_learned(start, editor, learned):
+    project, _ = start(combined("brush"), draw((RED, WALKER), shape=SHAPE))
+    editor.regions.first.click()
+    editor.choose("car")
+    editor.submit()
+    assert [(c.kind, c.previous_label, c.label) for c in learned(project)] == [(Kind.RELABELLED, "person", "car")]
+
+
+def accepted(editor, config):
+    """Accept the suggestion, submit, and return the one region."""
+    editor.accept()
+    (region,) = decode(editor.submit()["result"], parse_config(config), SHAPE)
+    return region
+
+
+@pytest.mark.parametrize(("config", "row"), [(template(LABELS), 0), (SAM, 1)], ids=["template", "sam-example"])
+def test_clicks_add_to_a_suggestion_and_an_alt_click_takes_away(start, editor, learned, config, row):
+    project, _ = start(config, draw((GREEN, WALKER), (GREEN, POSTER), (GREEN, CAR), shape=SHAPE))
+    editor.smart_tool("key-point-tool")
+    for position, alt in ((centre(WALKER), False), (centre(POSTER), False), (centre(CAR), False), ((0.1, 0.6), True)):
+        editor.choose("car", row)  # KeyPointLabels lets go of its label after each point
+        with editor.prompting():
+            editor.click(position, alt)
+    editor.page.wait_for_function("!Htx.awaitingSuggestions")
+
+    region = accepted(editor, config)
+    assert region.label == "car"
+    assert region.mask.iou(boxes(POSTER, CAR)) > 0.9
+    assert {(c.kind, c.label) for c in learned(project)} == {(Kind.MISSED, "car")}
+
+
+@pytest.mark.parametrize(
+    ("config", "row"),
+    [(SAM, 2), *((template(LABELS, control), 0) for control in ("bitmask", "polygon", "rectangle"))],
+    ids=["sam-example", "bitmask", "polygon", "rectangle"],
+)
+def test_a_box_gives_the_object_inside(start, editor, config, row):
+    start(config, draw((GREEN, POSTER), shape=SHAPE))
+    editor.smart_tool("rectangle-tool")
+    editor.choose("car", row)
+    with editor.prompting():
+        editor.drag((0.3, 0.1), (0.7, 0.8))
+
+    region = accepted(editor, config)
+    assert region.label == "car"
+    assert region.mask.iou(boxes(POSTER)) > 0.9
+
+
+def test_masks_lie_on_the_object_in_all_eight_exif_orientations(start, editor):
+    photos, wanted = [], []
+    for orientation in range(1, 9):
+        exif, photo = Image.Exif(), io.BytesIO()
+        exif[ExifTags.Base.Orientation] = orientation
+        Image.open(io.BytesIO(draw((RED, WALKER), shape=SHAPE))).save(photo, "JPEG", exif=exif, quality=95)
+        photos.append(photo.getvalue())
+        wanted.append(ImageOps.exif_transpose(Image.open(photo)).size)
+    project, tasks = start(template(LABELS), *photos)
+    for task, size in zip(tasks, wanted, strict=True):
+        editor.open(project, task)
+        assert editor.labels() == ["person"]
+        seen = editor.pixels(regions=False).astype(int)  # the browser says where the object is
+        assert (seen.shape[1] > seen.shape[0]) == (size[0] > size[1])
+        assert_drawn(editor, Mask.from_dense(np.abs(seen - RED).max(axis=2) < 40))
+
+
+def test_a_crowd_stays_within_the_region_limit_and_no_masks_overlap(start, editor):
+    crowd = [(x, y, x + 24, y + 24) for x in range(8, 260, 32) for y in range(8, 190, 36)][:30]
+    config = template(LABELS)
+    start(config, draw(*((RED, xyxy) for xyxy in crowd), (BLUE, (20, 20, 52, 52)), shape=SHAPE))
+    expect(editor.page.get_by_text("regions were merged into one")).to_be_visible()
+    assert_drawn(editor, boxes(*crowd, (20, 20, 52, 52)))
+
+    regions = decode(editor.submit()["result"], parse_config(config), SHAPE)
+    assert len(regions) == MAX_PAINTED
+    assert sum(region.mask.area for region in regions) == Mask.union(SHAPE, (r.mask for r in regions)).area

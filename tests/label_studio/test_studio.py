@@ -1,0 +1,128 @@
+"""The `studio` command, with a real Label Studio of its own."""
+
+import io
+import os
+import re
+import signal
+import socket
+import stat
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import httpx
+import numpy as np
+import pytest
+from PIL import Image
+
+from insightseg.label_studio.client import LabelStudio
+from insightseg.label_studio.config import parse_config
+from insightseg.studio.children import choose_port
+from insightseg.studio.photos import SAMPLE_LABELS, for_browser
+from insightseg.studio.state import Imported, State
+from insightseg.studio.workspace import Workspace
+from insightseg_core.errors import InputError
+from insightseg_core.images import SUFFIXES, decode_picture, read_picture
+from tests.support.fakes import RED, draw
+from tests.support.label_studio import eventually, studio_home
+from tests.support.needs import ROOT, shared
+
+COMMAND = [sys.executable, "-m", "tests.support.fake_cli", "studio"]
+
+
+def environment(home):
+    return os.environ | {"INSIGHTSEG_HOME": str(home), "PYTHONPATH": str(ROOT)}
+
+
+@contextmanager
+def running(home, *arguments, stop):
+    ports = choose_port(), choose_port()
+    command = [*COMMAND, *arguments, "--port", str(ports[0]), "--backend-port", str(ports[1])]
+    log = home.parent / "output.txt"
+    with log.open("w") as output:
+        process = subprocess.Popen(command, cwd=home.parent, env=environment(home), stdout=output, stderr=output)
+    try:
+        eventually(lambda: process.poll() is not None or "Ctrl-C" in log.read_text(), 400)
+        assert process.poll() is None, log.read_text()
+        token = State.read(home / "studio" / "state.json").login.token
+        yield log.read_text(), LabelStudio(f"http://127.0.0.1:{ports[0]}", token)
+    finally:
+        process.send_signal(stop)
+        status = process.wait(120)
+    assert status == 0, log.read_text()
+    assert [choose_port(port) for port in ports] == list(ports), "a child is still running"
+
+
+def test_studio_starts_everything_and_resumes(tmp_path):
+    home, photos = studio_home(tmp_path / "home"), tmp_path / "my photos"
+    (photos / "more").mkdir(parents=True)
+    (photos / "Café.PNG").write_bytes(draw((RED, (10, 10, 40, 60))))
+    Image.open(io.BytesIO(draw(seed=1))).save(photos / "more" / "scan.tif")
+    (photos / "broken.jpg").write_bytes(b"not an image")
+    (tmp_path / "rules.md").write_bytes(b"\xef\xbb\xbf# Person\r\n\r\n- Leave out posters.\r\n")
+
+    arguments = "my photos", "--labels", "Person", "--guidelines", "rules.md", "--memory", "ours"
+    with running(home, *arguments, stop=signal.SIGINT) as (output, studio):
+        (project,) = studio.projects()
+        assert f"{studio.url}/projects/{project.id}" in output
+        assert "broken.jpg is not an image" in output
+        assert [rule.label for rule in parse_config(project.label_config).policy(project.instructions).rules] == [
+            "Person"
+        ]
+        assert len(studio.task_ids(project.id)) == 2
+
+        login = {name.lower(): re.search(rf"{name} +(\S+)", output)[1] for name in ("Email", "Password")}
+        with httpx.Client(base_url=studio.url, trust_env=False) as browser:
+            csrf = {"csrfmiddlewaretoken": browser.get("/user/login/").cookies["csrftoken"]}
+            assert browser.post("/user/signup/", data=login | csrf | {"email": "x@example.com"}).status_code == 403
+            browser.post("/user/login/", data=login | csrf)
+            (prediction,) = browser.get(f"/api/projects/{project.id}/next/").json()["predictions"]
+        assert prediction["result"][1]["value"]["labels"] == ["Person"]
+
+        second = subprocess.run(COMMAND, env=environment(home), capture_output=True, text=True, check=False)
+        assert (second.returncode, "already running" in second.stderr) == (1, True)
+    assert stat.S_IMODE((home / "studio" / "state.json").stat().st_mode) == 0o600
+
+    (photos / "new.png").write_bytes(draw(seed=2))
+    with running(home, "my photos", "--labels", "Person,Car", stop=signal.SIGTERM) as (output, studio):
+        (resumed,) = studio.projects()
+        assert login["password"] in output
+        assert (resumed.id, resumed.instructions) == (project.id, project.instructions)
+        assert parse_config(resumed.label_config).labels == ("Person", "Car")
+        assert len(studio.task_ids(project.id)) == 3
+        (backend,) = studio.call("GET", "/api/ml/", params={"project": project.id})
+        assert (backend["state"], backend["extra_params"]) == ("CO", '{"memory": "ours"}')
+
+
+def test_which_project_a_run_opens(tmp_path):
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos" / "a.png").write_bytes(draw())
+    workspace, photos = Workspace(tmp_path), tmp_path / "photos"
+    samples = workspace.plan(None, [])
+    assert (samples.labels, len({read_picture(file).digest for file in samples.files})) == (SAMPLE_LABELS, 8)
+    with pytest.raises(InputError, match="--labels"):
+        workspace.plan(photos, [])
+
+    ours = Imported(id=2, source=str(photos.resolve()), labels=["Person"])
+    workspace.state.projects.append(ours)
+    for images, labels in ((None, []), (photos, []), (photos, ["person", "Car"])):
+        assert workspace.plan(images, labels).resumed is ours
+    for images, labels in ((photos, ["Car"]), (None, ["Person"])):
+        assert workspace.plan(images, labels).resumed is None
+
+
+def test_a_busy_port():
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        assert choose_port(usual=port) != port
+        with pytest.raises(InputError, match=f"port {port} cannot be used"):
+            choose_port(port)
+
+
+def test_every_kind_of_image_is_uploaded_as_a_browser_can_show_it():
+    files = [file for file in shared("formats").rglob("*") if file.suffix in SUFFIXES]
+    assert len(files) > 25
+    for file in files:
+        name, data = for_browser(file)
+        assert name.endswith((".jpg", ".png", ".webp"))
+        assert np.array_equal(decode_picture(data, name).pixels, read_picture(file).pixels), file
