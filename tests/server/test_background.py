@@ -91,7 +91,7 @@ def test_retrieve_predictions_on_1000_tasks_ends_with_1000_predictions(team, sta
     calls, clock, predict = itertools.count(), SimpleNamespace(ahead=0), backend.engine.predict
 
     def slow_near_the_end(*arguments):
-        if next(calls) == 940:
+        if next(calls) == 970:
             clock.ahead = 90
             eventually(lambda: backend.context.queue.count(PENDING))
         return predict(*arguments)
@@ -100,5 +100,5 @@ def test_retrieve_predictions_on_1000_tasks_ends_with_1000_predictions(team, sta
     monkeypatch.setattr(retrieval, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + clock.ahead))
     team.retrieve_predictions()
     backend.rest()
-    assert backend.context.queue.count(jobs.c.outcome == "posted") >= 60
+    assert backend.context.queue.count(jobs.c.outcome == "posted") >= 30
     assert team.predictions() == {number: [BOTH] for number in tasks}

@@ -43,6 +43,7 @@ def test_two_servers_and_two_workers_agree_and_stop_cleanly(command, settings, r
     other.post("/webhook", PROJECT.annotated(task(1), only(served["result"], WANTED)))
     database = Database(postgres_url)
     assert waiting_jobs(database, "project-3") == {"learn": 1}
+    servers[1].expect("none is running")
     workers = [command("worker", env=home) for home in homes]
     eventually(lambda: not waiting_jobs(database, "project-3"))
     database.close()

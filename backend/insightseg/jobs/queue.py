@@ -107,9 +107,9 @@ class Queue:
         self._notify()
 
     def cancel(self, which: Condition, outcome: str) -> None:
-        """End jobs that have not started."""
-        waiting = and_(jobs.c.state == State.QUEUED, which)
-        self._change(waiting, state=State.DONE, due=time.time(), outcome=outcome, payload={})
+        """End jobs that no runner holds."""
+        waiting = and_(PENDING, or_(jobs.c.state == State.QUEUED, jobs.c.due < time.time()), which)
+        self._change(waiting, state=State.DONE, due=time.time(), lease="", outcome=outcome, payload={})
 
     def retry(self, which: Condition, *, afresh: bool = True) -> int:
         """Queue jobs that were set aside: with all their attempts, or for just one more."""

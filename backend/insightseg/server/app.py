@@ -9,6 +9,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, RedirectResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.requests import ClientDisconnect
 
 from insightseg.jobs.failures import describe, log_failure
 from insightseg.label_studio.messages import HEALTHY
@@ -69,7 +70,11 @@ def _add_call(app: FastAPI, path: str, call: Callable[[Any], object], threads: i
 
     @app.post(path)
     async def route(request: Request) -> Response:
-        return await to_thread.run_sync(answer, await request.body(), limiter=limiter)
+        try:
+            body = await request.body()
+        except ClientDisconnect:
+            return Response(status_code=400)
+        return await to_thread.run_sync(answer, body, limiter=limiter)
 
 
 def _parse(body: bytes) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from insightseg_core.memory.memory import check_name
 
 _PATIENCE = 15  # seconds without a sign of the RQ job runners, after which this process does the work
 _POLL_SECONDS = 0.5
+_CLOCK_SLACK = 300  # seconds by which another machine may be behind
 
 
 @dataclass
@@ -80,7 +81,7 @@ class Batch:
         context = self._context
         own = jobs_of(self._key, Kind.PREDICT) & (jobs.c.needs == context.offers)
         unfinished = {orders.task_subject(task) for task in self.wanted}
-        started = last_sign = time.time()
+        polled = last_sign = time.time()
         context.queue.put(
             (orders.predict(self._key, task, self._wish, context.offers) for task in self.wanted), revive=True
         )
@@ -89,21 +90,12 @@ class Batch:
             self._service.announce_jobs()
         else:
             self._service.run_jobs(own, context.slots)
-        columns = select(jobs.c.subject, jobs.c.state, jobs.c.outcome)
-        news = columns.where(jobs_of(self._key, Kind.PREDICT), jobs.c.state != State.QUEUED, jobs.c.due >= started - 60)
         try:
             while unfinished:
                 time.sleep(_POLL_SECONDS)
-                with context.database.read() as connection:
-                    rows = [row for row in connection.execute(news) if row.subject in unfinished]
-                for subject, state, outcome in rows:
-                    if state == State.DONE:
-                        self.tally.outcomes[outcome] += 1
-                    elif state == State.FAILED:
-                        self.tally.failures.append(outcome if subject in outcome else f"{subject}: {outcome}")
-                    if state != State.RUNNING:
-                        unfinished.remove(subject)
-                last_sign = time.time() if rows else last_sign
+                polled, since = time.time(), polled - _CLOCK_SLACK
+                if self._collect(unfinished, since):
+                    last_sign = polled
                 if helped and time.time() > last_sign + _PATIENCE:
                     helped = False
                     self._service.run_jobs(own, context.slots)
@@ -116,3 +108,19 @@ class Batch:
         with suppress(BrokerError):
             return self._service.broker.runners() if self._service.broker else 0
         return 0
+
+    def _collect(self, unfinished: set[str], since: float) -> bool:
+        """Move the jobs that have ended from `unfinished` to the tally. True if any has, or is being worked on."""
+        news = select(jobs.c.subject, jobs.c.state, jobs.c.outcome, jobs.c.due).where(
+            jobs_of(self._key, Kind.PREDICT), jobs.c.state != State.QUEUED, jobs.c.due >= since
+        )
+        with self._context.database.read() as connection:
+            rows = [row for row in connection.execute(news) if row.subject in unfinished]
+        for subject, state, outcome, _ in rows:
+            if state == State.DONE:
+                self.tally.outcomes[outcome] += 1
+            elif state == State.FAILED:
+                self.tally.failures.append(outcome if subject in outcome else f"{subject}: {outcome}")
+            if state != State.RUNNING:
+                unfinished.remove(subject)
+        return any(row.state != State.RUNNING or row.due > time.time() for row in rows)

@@ -61,7 +61,7 @@ class Context:
         known = self.projects.find(key) or self.projects.create(key, config or "", instructions, memory)
         project = self.projects.update(known, config, instructions, memory)
         if project.version != known.version:
-            self.queue.put(self.after_new_version(project))
+            self.queue.put(self.after_new_version(project), revive=True)
         return project
 
     def studio_of(self, project: Project, *, ask_again: bool = False) -> LabelStudio | None:
@@ -81,7 +81,7 @@ class Context:
     def settle(self, project: Project) -> None:
         """Move the project's version if its lessons call for it."""
         if self.projects.settle(project, self.memory(project.memory).snapshot()):
-            self.queue.put(self.after_new_version(project))
+            self.queue.put(self.after_new_version(project), revive=True)
 
     def after_new_version(self, project: Project) -> list[Job]:
         return [orders.prepare(project.key), orders.sweep(project.key)] if self.studio else []

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     COMPARE = "compare"
     ANALYSE = "analyse"
     PREDICT = "predict"
+    RELEASE = "release"
     REFRESH = "refresh"
     PREPARE = "prepare"
     SWEEP = "sweep"
@@ -74,6 +75,11 @@ def analyse(project: str) -> Job:
 
 def predict(project: str, task: int, wish: Wish, needs: str = "") -> Job:
     return Job(project, Kind.PREDICT, task_subject(task), Priority.BATCH, {"task": task, "wish": asdict(wish)}, needs)
+
+
+def release(project: str, last_task: int, version: str, until: float) -> Job:
+    payload = {"task": last_task, "version": version, "until": until}
+    return Job(project, Kind.RELEASE, "the rest of Retrieve Predictions", Priority.BATCH, payload)
 
 
 def refresh(project: str, task: int, priority: Priority = Priority.SUCCESSOR) -> Job:

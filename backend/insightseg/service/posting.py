@@ -66,6 +66,17 @@ def predict(context: Context, project: Project, claim: Claim) -> str:
     return Outcome.CURRENT if made.is_current else _post(context, studio, project, claim, task, made, read_at)
 
 
+def release(context: Context, project: Project, job: Job) -> str:
+    """Start on the rest of a request as soon as Label Studio has stored the last prediction of the answer."""
+    studio = context.studio_of(project)
+    task = _read(studio, project, job) if studio else None
+    missing = task and all(stored.model_version != job.payload["version"] for stored in task.predictions)
+    if missing and time.time() < job.payload["until"]:
+        raise NotNow("Label Studio is still storing the answer", 2)
+    context.queue.hasten(jobs_of(project.key, Kind.PREDICT) & (jobs.c.needs == ""))
+    return "released"
+
+
 def refresh(context: Context, project: Project, claim: Claim) -> str:
     """Give an unlabelled task a successor if its masks would change."""
     studio = context.studio_of(project)

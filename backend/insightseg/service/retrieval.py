@@ -24,7 +24,7 @@ from insightseg_core.errors import InputError
 Entry = dict[str, Any] | None
 
 _STORING_SECONDS = 5  # Label Studio has stored an answer by then
-_STORING_ONE = 0.015  # seconds for each prediction of a long answer; on SQLite its API fails meanwhile
+_STORING_ONE = 0.5  # the most seconds for each further prediction in it; 0.015 is usual
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def open_task(context: Context, project: Project, task: Task) -> Entry:
     finally:
         context.queue.postpone(own_jobs, _STORING_SECONDS)
     if future is None:
-        _queue_rest(context, project, [task], 0)
+        _queue_rest(context, project, [task], [])
         return None
     return future.result()
 
@@ -70,7 +70,7 @@ def retrieve(context: Context, project: Project, tasks: Sequence[Task]) -> list[
         if (future is None or error) and not isinstance(error, InputError):
             rest.append(task)
     rest = [task for task in rest if orders.task_subject(task.id) not in queued]
-    _queue_rest(context, project, rest, delay=_STORING_ONE * sum(map(bool, entries)))
+    _queue_rest(context, project, rest, [task for task, entry in zip(tasks, entries, strict=True) if entry])
     return entries
 
 
@@ -90,9 +90,14 @@ def _until_deadline(
     return [None if future in unfinished else future for future in futures]
 
 
-def _queue_rest(context: Context, project: Project, tasks: Sequence[Task], delay: float) -> None:
+def _queue_rest(context: Context, project: Project, tasks: Sequence[Task], answered: Sequence[Task]) -> None:
+    """The rest waits until the answer is stored: on SQLite, Label Studio repeats a write that met another's lock."""
     if tasks and context.studio:
+        delay = _STORING_SECONDS + _STORING_ONE * len(answered)
         context.queue.put((orders.predict(project.key, task.id, Wish()) for task in tasks), revive=True, delay=delay)
+        if answered:
+            release = orders.release(project.key, answered[-1].id, project.announced, time.time() + delay)
+            context.queue.put([release], revive=True)
         log.info("project %s: %d predictions will be posted in the background", project.key, len(tasks))
     elif tasks:
         log.warning("project %s: %d tasks got no prediction in time; %s", project.key, len(tasks), HOW_TO_CONNECT)

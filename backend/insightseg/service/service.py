@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from insightseg import assembly
-from insightseg.jobs.broker import Broker
+from insightseg.jobs.broker import Broker, BrokerError
 from insightseg.jobs.loop import Loop
 from insightseg.jobs.model import Claim, Priority, jobs
 from insightseg.jobs.queue import Condition
@@ -132,7 +132,7 @@ class Service:
 
     def announce_jobs(self) -> None:
         """Keep telling the RQ job runners about jobs that are due."""
-        self._start_job_loop(Loop("telling Redis", lambda: self._broker().announce(self._due()), _POLL_SECONDS))
+        self._start_job_loop(Loop("handing out jobs", self._announce, _POLL_SECONDS))
 
     def work(self, stopping: threading.Event) -> None:
         """Be an RQ job runner."""
@@ -167,6 +167,8 @@ class Service:
                 return reconciling.compare(context, project, job)
             case Kind.PREDICT:
                 return posting.predict(context, project, claim)
+            case Kind.RELEASE:
+                return posting.release(context, project, job)
             case Kind.REFRESH:
                 return posting.refresh(context, project, claim)
             case Kind.SWEEP:
@@ -181,6 +183,12 @@ class Service:
     def _wake(self) -> None:
         for loop in self._job_loops:
             loop.wake()
+
+    def _announce(self) -> None:
+        broker, due = self._broker(), self._due()
+        broker.announce(due)
+        if due and not broker.runners():
+            raise BrokerError("REDIS_URL is set, so they wait for `insightseg worker`, and none is running")
 
     def _due(self) -> int:
         return self.context.queue.count_due(~_FOR_SERVERS & self.context.can_run)

@@ -34,9 +34,9 @@ class Upkeep:
         """Memories also change through commands and pages, which send no event."""
         context, now = self._context, time.time()
         for project in context.projects.all():
-            context.settle(project)
             if context.studio:
                 self._reconcile_if_due(project, now)
+            context.settle(project)
         if context.studio:
             self._look_ahead()
         if now > self._pruned + _PRUNE_SECONDS:
