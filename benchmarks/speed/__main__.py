@@ -1,6 +1,7 @@
 import argparse
 import os
 import shlex
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -43,6 +44,7 @@ def main() -> None:
         "--command", type=shlex.split, default=[sys.executable, "-m", "insightseg"], help="what to time"
     )
     given = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers and scratch files are cleaned up
 
     with tempfile.TemporaryDirectory(prefix="insightseg-speed-") as scratch:
         sets = [ImageSet(given.datasets.resolve() / name) for name in given.sets]

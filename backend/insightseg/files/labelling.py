@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from insightseg.cli.terminal import out, plain, progress
+from insightseg.cli.terminal import err, out, plain, progress
 from insightseg.files.batch import Failures, ahead, check_writable, count, replacing, warn
 from insightseg.files.journal import Journal, open_journal
 from insightseg.files.per_image import Folders, stems
@@ -62,6 +62,8 @@ class Labelling:
         self._outputs.folders.write_legends(self._policy.labels)
         self._warn_of_unused_memory()
         with open_journal(self._bench.settings.home, self._outputs.coco) as journal:
+            with err.status("Loading the models (the first run downloads and converts them)"):
+                self._bench.engine.warm(self._bench.memory, self._policy)
             try:
                 self._label({file: folder.name_of(file) for file in files}, journal, failures)
             except InsightSegError:
