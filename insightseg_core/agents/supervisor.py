@@ -12,7 +12,7 @@ from insightseg_core.agents.context import numbered_rules
 from insightseg_core.agents.vlm.boxes import View
 from insightseg_core.agents.vlm.client import Consultation
 from insightseg_core.agents.vlm.prompting import quoted
-from insightseg_core.agents.vlm.schema import Label, Line, OwnBox, RuleNumber, Scope, numbered
+from insightseg_core.agents.vlm.schema import Label, Line, Numbered, OwnBox, RuleNumber, Scope
 from insightseg_core.corrections import Kind
 from insightseg_core.guidelines import Policy, Rule
 from insightseg_core.images import Picture
@@ -35,7 +35,7 @@ class Issue:
 
 class _Issue(BaseModel):
     kind: Kind
-    region: Annotated[int, numbered("region", least=0)] = 0
+    region: Annotated[int, Numbered("region", least=0)] = 0
     label: Label
     what: Line = ""
     reason: Line
@@ -55,7 +55,7 @@ class _Critique(BaseModel):
 
 
 class _Located(BaseModel):
-    number: Annotated[int, numbered("wanted thing")]
+    number: Annotated[int, Numbered("wanted thing")]
     box: OwnBox
 
 

@@ -14,7 +14,7 @@ from insightseg_core.agents.vlm.client import Consultation, Vlm
 from insightseg_core.agents.vlm.ledger import Account
 from insightseg_core.agents.vlm.prompting import quoted
 from insightseg_core.agents.vlm.provider import Photo
-from insightseg_core.agents.vlm.schema import Line, RuleNumber, Scope, numbered
+from insightseg_core.agents.vlm.schema import Line, Numbered, RuleNumber, Scope
 from insightseg_core.corrections import Correction, Kind
 from insightseg_core.episodes import Episode
 from insightseg_core.guidelines import Rule
@@ -30,7 +30,7 @@ _CROP_SIDE = 384
 
 
 class _Use(BaseModel):
-    number: Annotated[int, numbered("correction")]
+    number: Annotated[int, Numbered("correction")]
     reason: Line = ""
 
 

@@ -15,7 +15,7 @@ from insightseg_core.agents.vlm.client import Consultation, Vlm
 from insightseg_core.agents.vlm.ledger import Account
 from insightseg_core.agents.vlm.prompting import quoted
 from insightseg_core.agents.vlm.provider import Photo
-from insightseg_core.agents.vlm.schema import AnyBox, Label, OwnBox, Scope, numbered
+from insightseg_core.agents.vlm.schema import AnyBox, Label, Numbered, OwnBox, Scope
 from insightseg_core.boxes import ious, stack
 from insightseg_core.episodes import Source
 from insightseg_core.guidelines import Policy
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _ZOOM = 2
 _SAME_OBJECT = 0.5  # IoU of two boxes from different views
 
-_InsightNumbers = list[Annotated[int, numbered("insight")]]
+_InsightNumbers = list[Annotated[int, Numbered("insight")]]
 
 
 class _LeftOut(BaseModel):

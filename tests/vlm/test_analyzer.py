@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from insightseg_core.agents.vlm.errors import VlmMalformedError, VlmUnavailableError
+from insightseg_core.agents.vlm.errors import VlmMalformedError, VlmRefusalError, VlmUnavailableError
 from insightseg_core.corrections import Kind
 from insightseg_core.episodes import Source
 from insightseg_core.guidelines import Policy
-from tests.vlm.loopback import Http
+from tests.vlm.loopback import Ending, Http
 from tests.vlm.scenes import CAR, LESSON, POLICY, POSTER, WALKER, are, lesson, review, street
 
 NUDGED = (20, 40, 71, 160)
@@ -96,3 +96,15 @@ def test_beside_the_local_worker_only_corrected_images_are_sent(server, build, v
     assert are(engine.predict(street(9), POLICY, memory).regions, WALKER, CAR)
     assert server.agents == ["analyst"] * 3
     assert [insight.text for insight in memory.snapshot().insights] == [LESSON]
+
+
+def test_one_refused_episode_blocks_no_other(server, build, memory):
+    engine = build("gemini")
+    server.script("analyst", Ending("refused"))
+    for seed in range(2):
+        with pytest.raises(VlmRefusalError):
+            engine.learn(review([POSTER], [], seed), memory)
+    server.script("analyst", Ending("refused"), lesson(1))
+    with pytest.raises(VlmRefusalError):
+        engine.retry_analyses(memory)
+    assert len(memory.unanalysed()) == 1

@@ -53,4 +53,4 @@ def test_every_agent_s_request_is_understood_by_a_real_server(build, database, m
         print(call.agent, call.model, call.input_tokens, call.output_tokens, call.reply)
     assert {call.agent for call in calls} >= {"caption", "worker", "critique", "analyst"}
     assert all(call.input_tokens and 0 < call.output_tokens <= 300 for call in calls)
-    assert any(call.reply for call in calls), "no reply passed validation"
+    assert any(call.reply for call in calls if call.agent != "caption"), "no agent's reply passed validation"

@@ -80,6 +80,15 @@ def test_the_schema_is_plain_and_strict(server, engine):
     assert entry["properties"][call.box_key]["minItems"] == entry["properties"][call.box_key]["maxItems"] == 4
 
 
+def test_the_schema_allows_only_the_numbers_that_were_given(server, engine):
+    server.script("worker", seen(WALKER))
+    engine.refine(street(), POLICY)
+    worker, critique = (next(iter(call.schema["properties"].values()))["items"]["properties"] for call in server.calls)
+    assert worker["insights"]["maxItems"] == 0
+    assert critique["region"] == {"type": "integer", "minimum": 0, "maximum": 1}
+    assert critique["rule"] == {"type": "integer", "minimum": 0, "maximum": 2}
+
+
 def test_hundreds_of_labels_are_listed_in_the_data_and_not_in_the_schema(server, build):
     policy = Policy.of(f"Label {number}" for number in range(300))
     server.script("worker", seen(WALKER, label="label 299"))

@@ -12,10 +12,12 @@ from pydantic import (
     AliasChoices,
     BaseModel,
     Field,
+    GetCoreSchemaHandler,
     ValidationError,
     ValidationInfo,
     WithJsonSchema,
 )
+from pydantic_core import CoreSchema, core_schema
 
 from insightseg_core.agents.vlm.boxes import View
 from insightseg_core.agents.vlm.errors import VlmMalformedError
@@ -58,15 +60,23 @@ def _in_view(numbers: tuple[int, ...], info: ValidationInfo) -> Box:
     return _scope(info).view.read(numbers)
 
 
-def numbered(kind: str, *, least: int = 1) -> AfterValidator:
-    """Checks that a number is that of a thing in the prompt. With `least=0`, 0 stands for none."""
+@dataclass(frozen=True)
+class Numbered:
+    """Marks an integer as the number of a thing that the prompt lists. With `least=0`, 0 stands for none."""
 
-    def check(number: int, info: ValidationInfo) -> int:
-        if not least <= number <= _scope(info).counts[kind]:
-            raise ValueError(f"no {kind} with the number {number} was given")
+    kind: str
+    least: int = 1
+
+    def __get_pydantic_core_schema__(self, source: type, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.with_info_after_validator_function(self._check, handler(source))
+
+    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
+        return {"type": "numbered", "kind": self.kind, "least": self.least}
+
+    def _check(self, number: int, info: ValidationInfo) -> int:
+        if not self.least <= number <= _scope(info).counts[self.kind]:
+            raise ValueError(f"no {self.kind} with the number {number} was given")
         return number
-
-    return AfterValidator(check)
 
 
 def _whole(numbers: Box) -> tuple[int, ...]:
@@ -77,7 +87,7 @@ def _whole(numbers: Box) -> tuple[int, ...]:
 
 Label = Annotated[str, AfterValidator(_known_label), WithJsonSchema({"type": "label"})]
 Line = Annotated[str, AfterValidator(_one_line)]
-RuleNumber = Annotated[int, numbered("rule", least=0)]
+RuleNumber = Annotated[int, Numbered("rule", least=0)]
 AnyBox = Annotated[Box, AfterValidator(_whole), AfterValidator(_in_view), WithJsonSchema({"type": "box"})]
 """Written in the model's convention; once validated, xyxy in the picture's working pixels."""
 OwnBox = Annotated[AnyBox, Field(validation_alias=AliasChoices("box", "box_2d", "bbox_2d"))]
@@ -95,9 +105,18 @@ def plain_schema(answer: type[BaseModel], scope: Scope) -> dict[str, Any]:
         fields = {key if name == "box" else name: plain(child) for name, child in node["properties"].items()}
         return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
+    def a_number(node: dict[str, Any]) -> dict[str, Any]:
+        """Bounded, so that a server which enforces the schema keeps even a small model to what it was given."""
+        return {"type": "integer", "minimum": node["least"], "maximum": max(scope.counts[node["kind"]], node["least"])}
+
+    def an_array(node: dict[str, Any]) -> dict[str, Any]:
+        limit = {"maxItems": scope.counts[node["items"]["kind"]]} if "kind" in node["items"] else {}
+        return {"type": "array", "items": plain(node["items"]), **limit}
+
     special: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
         "object": an_object,
-        "array": lambda node: {"type": "array", "items": plain(node["items"])},
+        "array": an_array,
+        "numbered": a_number,
         "label": lambda _: {"type": "string", **labels},
         "box": lambda _: {"type": "array", "items": coordinate, "minItems": 4, "maxItems": 4},
     }

@@ -32,7 +32,7 @@ def spending(
         return
     totals: dict[str, Usage] = defaultdict(Usage)
     for name, image, usage in rows:
-        totals[name if memory is None else image or "(purged images)"] += usage
+        totals[(name or "(no memory)") if memory is None else (image or "(purged)")] += usage
     for title, usage in totals.items():
         out.print(describe_usage(usage, plain(title)))
     out.print(describe_usage(sum(totals.values(), Usage()), "Total"))
