@@ -75,7 +75,7 @@ class Editor:
         self.page.mouse.move(0, 0)
         if not regions:
             self.page.evaluate(_TOGGLE_REGIONS)
-        shot = self.page.screenshot(clip=self._canvas.bounding_box())
+        shot = self.page.screenshot(clip=self._image_box())
         if not regions:
             self.page.evaluate(_TOGGLE_REGIONS)
         return np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"))
@@ -133,6 +133,10 @@ class Editor:
         assert reply.value.ok
         return reply.value.json()
 
+    def _image_box(self):
+        """The canvas is wider than a tall image."""
+        return self._canvas.bounding_box() | self.page.evaluate("Htx.annotationStore.selected.objects[0].canvasSize")
+
     def _on_screen(self, position):
-        box = self._canvas.bounding_box()
+        box = self._image_box()
         return box["x"] + position[0] * box["width"], box["y"] + position[1] * box["height"]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -100,30 +100,6 @@ def _match_uploads(paths: set[str], folder: ImageFolder) -> dict[str, Path | Inp
     return {path: match(name) for path, name in names.items()}
 
 
-class ImageIndex:
-    """Finds the file that a task's address stands for, among the images in a folder."""
-
-    def __init__(self, root: Path, files: Iterable[Path]) -> None:
-        self._root = root
-        self._by_name: dict[str, list[Path]] = {}
-        for file in files:
-            self._by_name.setdefault(_as_uploaded(file.name), []).append(file)
-
-    def find(self, task: ExportedTask) -> Path:
-        if not isinstance(task.image_url, str) or not task.image_url or task.image_url.startswith("data:"):
-            raise InputError(f"{task.name} does not name an image file")
-        parts = _file_path(task.image_url).split("/")
-        original = re.sub(r"^[0-9a-f]{8}-", "", parts[-1])  # Label Studio's prefix on an upload
-        files = self._by_name.get(_as_uploaded(parts[-1])) or self._by_name.get(_as_uploaded(original))
-        if not files:
-            raise InputError(f"{task.name}: its image {original} is not in {self._root}")
-        depths = [_shared_tail(file, parts) for file in files]
-        best = [file for file, depth in zip(files, depths, strict=True) if depth == max(depths)]
-        if len(best) > 1:
-            raise InputError(f"{task.name}: its image {original} could be {best[0]} or {best[1]}")
-        return best[0]
-
-
 def local_files_url(relative: PurePath) -> str:
     """The address of a file below Label Studio's LOCAL_FILES_DOCUMENT_ROOT."""
     return f"/data/local-files/?d={quote(relative.as_posix(), errors='surrogateescape')}"
@@ -178,9 +154,3 @@ def _file_path(url: str) -> str:
 def _as_uploaded(name: str) -> str:
     """A file's name as an upload rewrites it."""
     return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", name).strip().replace(" ", "_")).casefold()
-
-
-def _shared_tail(file: Path, parts: list[str]) -> int:
-    pairs = zip(reversed(file.parts), reversed(parts), strict=False)
-    same = [unicodedata.normalize("NFC", ours) == unicodedata.normalize("NFC", theirs) for ours, theirs in pairs]
-    return [*same, False].index(False)

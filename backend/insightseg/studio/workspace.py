@@ -35,8 +35,11 @@ class Workspace:
         """The same images resume their project, unless a label has gone. No arguments resume the last project."""
         if images is None and not labels and self.state.projects:
             last = self.state.projects[-1]
-            source = Path(last.source)  # Label Studio has copies, so the folder may be gone
-            return Plan(source, find_images(source) if source.exists() else [], tuple(last.labels), last)
+            try:
+                files = find_images(Path(last.source))
+            except InputError:
+                files = []  # Label Studio has copies, so the images may have been moved
+            return Plan(Path(last.source), files, tuple(last.labels), last)
         source = (images or write_samples(self._samples)).resolve()
         files, wanted = find_images(source), {label_key(label) for label in labels}
         for project in reversed(self.state.projects):
