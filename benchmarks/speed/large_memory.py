@@ -9,6 +9,7 @@ import json
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from insightseg import assembly
 from insightseg.settings import Settings
 from insightseg_core.agents.lessons import draw_lessons
 from insightseg_core.arrays import unit
+from insightseg_core.episodes import Episode
 from insightseg_core.guidelines import Policy, read_guidelines
 from insightseg_core.images import read_picture
 from insightseg_core.memory.memory import Memory
@@ -26,12 +28,7 @@ from insightseg_core.memory.model import Learned
 from insightseg_core.pipeline import Engine
 
 _NOISE = 0.4  # of a vector's length
-_LEAST_COMPONENTS = 32  # narrower rows are boxes and scores
 _generator = np.random.default_rng(0)
-
-
-def is_vectors(array: np.ndarray) -> bool:
-    return array.ndim == 2 and array.shape[1] >= _LEAST_COMPONENTS and array.dtype.kind == "f"
 
 
 def shaken(vectors: np.ndarray) -> np.ndarray:
@@ -39,24 +36,30 @@ def shaken(vectors: np.ndarray) -> np.ndarray:
     return (unit(unit(vectors) + noise) * np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(vectors.dtype)
 
 
-def grow(engine: Engine, taught: Memory, large: Memory, wanted: int) -> int:
+def copies(engine: Engine, taught: Memory) -> Iterator[tuple[Episode, Learned]]:
+    """Endless variations on a memory's episodes, ready for `Memory.save`, at the times 0, 1, 2 and so on."""
     snapshot, originals = taught.snapshot(), []
     for stored in snapshot.episodes:
         episode = taught.episode(stored.origin.key)
         evidence = {part: snapshot.evidence(stored, part) for part in ("regions", "pixels")}
         originals.append((episode, draw_lessons(engine.perception, episode, {}), evidence))
-    vectors = 0
     for number, (episode, lessons, evidence) in enumerate(itertools.cycle(originals)):
-        if vectors >= wanted:
-            return vectors
-        regions = {name: shaken(rows) if is_vectors(rows) else rows for name, rows in evidence["regions"].items()}
+        regions = {name: shaken(rows) if name == "looks" else rows for name, rows in evidence["regions"].items()}
         moved = [replace(x, patch_vector=shaken(x.patch_vector), image_vector=shaken(x.image_vector)) for x in lessons]
         # The stored image plays no part in judging, and a whole one for each copy would take gigabytes.
         picture = replace(episode.picture, digest=f"{number:064x}", pixels=episode.picture.pixels[:8, :8])
         copy = replace(episode, picture=picture, origin=replace(episode.origin, key=f"copy-{number}", time=number))
-        large.save(copy, Learned(engine.perception.encoder, tuple(moved), {**evidence, "regions": regions}))
-        vectors += 2 * len(lessons) + sum(len(rows) for rows in regions.values() if is_vectors(rows))
-    raise SystemExit(f"the memory {taught.name} is empty")
+        yield copy, Learned(engine.perception.encoder, tuple(moved), {**evidence, "regions": regions})
+
+
+def grow(engine: Engine, taught: Memory, large: Memory, wanted: int) -> int:
+    vectors = 0
+    for episode, learned in copies(engine, taught):
+        large.save(episode, learned)
+        vectors += 2 * len(learned.lessons) + len(learned.evidence["regions"].get("looks", ()))
+        if vectors >= wanted:
+            break
+    return vectors
 
 
 def main(images: ImageSet, wanted: int, count: int) -> None:
