@@ -19,6 +19,7 @@ ROWS = {
     "recall": scale.recall,
     "large": first_pass.large,
     "batch": scale.batch,
+    "tenfold": scale.tenfold,
 }
 _CHECK = "from insightseg import assembly as a; print(a.build_perception(a.Settings.load()).check())"
 

@@ -79,13 +79,17 @@ def test_bad_files_are_named_and_the_rest_is_written(run, predicted):
     write("new/cut.png", scene(9)[:150])
     write("new/text.jpg", b"not a picture")
     write("new/empty.png", b"")
+    write("new/phone.HEIC", b"....ftypheic")
     Path("new/gone.png").symlink_to("nowhere.png")
     result = run(*LABEL, code=1)
     for line in ("cut.png is a damaged image", "text.jpg is not an image", "empty.png is not", "gone.png: No such"):
         assert line in result.err
-    assert "3 of 7 images" in result.out
+    assert "3 of 8 images" in result.out
     assert list(counts_in("out.json")) == names
 
+    assert "phone.HEIC is not an image in a supported format" in result.err
+
+    Path("new/phone.HEIC").unlink()
     for index, name in enumerate(("cut.png", "text.jpg", "empty.png", "nowhere.png")):
         write(f"new/{name}", scene(10 + index))
     predicted.clear()
