@@ -211,6 +211,11 @@ def test_work_runs_ahead_in_order_but_never_far():
     assert sorted(started) == list(range(50))
 
 
+def test_work_that_was_handed_out_is_never_cancelled():
+    handed_out = list(ahead(lambda n: time.sleep(0.01) or n, range(5)))
+    assert [future.result() for _, future in handed_out] == list(range(5))
+
+
 def test_every_other_output_holds_the_same_regions(run):
     both = draw((RED, WANTED), (BLUE, UNWANTED))
     for name, data in {"a/x y.png": both, "b/x y.png": draw(), "b/x y.jpg": both}.items():

@@ -72,6 +72,7 @@ def ahead(
                 yield started.popleft()
         while started:
             yield started.popleft()
+        pool.shutdown()  # the caller may have passed on futures that have yet to run
     finally:
         pool.shutdown(cancel_futures=True)
 
