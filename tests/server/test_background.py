@@ -97,7 +97,9 @@ def test_retrieve_predictions_on_1000_tasks_ends_with_1000_predictions(team, sta
         return predict(*arguments)
 
     monkeypatch.setattr(backend.engine, "predict", slow_near_the_end)
-    monkeypatch.setattr(retrieval, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + clock.ahead))
+    monkeypatch.setattr(
+        retrieval, "time", SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + clock.ahead)
+    )
     team.retrieve_predictions()
     backend.rest()
     assert backend.context.queue.count(jobs.c.outcome == "posted") >= 30

@@ -3,6 +3,7 @@
 import logging
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable
 
@@ -23,6 +24,7 @@ def run_server(settings: Settings, host: str, port: int) -> None:
     if not is_loopback(host) and not ServiceSettings.load().password:
         raise InputError(f"set INSIGHTSEG_PASSWORD to listen on {host!r}; only loopback is served without one")
     start_logging()
+    sys.setswitchinterval(0.001)  # a quick answer takes the GIL back from busy threads dozens of times
     service = Service.open(settings)
     try:
         listener = _listen(host, port)

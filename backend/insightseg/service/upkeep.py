@@ -1,5 +1,6 @@
 """What a server does by the clock."""
 
+import gc
 import time
 
 from insightseg.jobs.queue import jobs_of
@@ -55,6 +56,8 @@ class Upkeep:
                 self._warmed[key] = state
                 with context.gate.slot(Lane.BATCH):
                     context.engine.warm(memory, policy_of(project))
+                if first:
+                    gc.freeze()  # or each full collection stops every thread to visit the model libraries' objects
 
     def _reconcile_if_due(self, project: Project, now: float) -> None:
         """Every task is compared at start and once a day; in between, only those that changed within a day."""
