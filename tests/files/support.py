@@ -1,6 +1,7 @@
 """Running the commands on stand-in models, and small labelled sets for them."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -77,7 +78,9 @@ def run_capped(*arguments, gigabytes=4, seconds=120):
         resource.setrlimit(resource.RLIMIT_DATA, (int(gigabytes * 2**30),) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
 
-    done = subprocess.run([*FAKE_CLI, *map(str, arguments)], capture_output=True, text=True, preexec_fn=cap)
+    environment = {**os.environ, "OMP_NUM_THREADS": "2"}  # each of BLAS's threads reserves memory
+    command = [*FAKE_CLI, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, preexec_fn=cap)
     return Result(done.returncode, done.stdout, done.stderr)
 
 
