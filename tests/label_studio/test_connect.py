@@ -9,7 +9,7 @@ import pytest
 from insightseg import assembly
 from insightseg.cli.main import main
 from insightseg.label_studio import wiring
-from insightseg.label_studio.client import LabelStudioError
+from insightseg.label_studio.client import LabelStudio, LabelStudioError
 from insightseg.server.auth import SECRET_HEADER
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
@@ -63,7 +63,7 @@ def webhooks(studio, project):
     return studio.call("GET", "/api/webhooks/", params={"project": project})
 
 
-def test_connect_wires_predictions_and_events_with_a_password(studio, backend, run):
+def test_connect_wires_predictions_and_events_with_a_password(studio, backend, run, monkeypatch):
     project = studio.create_project(["person"])
     (task,) = studio.upload(project, draw((RED, (10, 10, 40, 60))))
     personal = {"LABEL_STUDIO_API_KEY": studio.personal_token}
@@ -84,7 +84,11 @@ def test_connect_wires_predictions_and_events_with_a_password(studio, backend, r
     assert len(eventually(Memory(database, "ours").origins)) == 1
     database.close()
 
+    unconnected, every = studio.create_project(), LabelStudio.projects
+    # Earlier tests left projects whose backends have stopped.
+    monkeypatch.setattr(LabelStudio, "projects", lambda self: [each for each in every(self) if each.id >= project])
     report = run("doctor")
+    assert f"Project {unconnected}" not in report
     assert f"ok   Project {project}: backend to images: read task {task}, 128x96" in report
     assert "ok   Models" in report
     assert studio.token not in report

@@ -90,7 +90,8 @@ def test_cloud_storage(studio, token, presign):
         assert token not in str(s3.requests)
 
 
-def test_listing_tasks_in_pages_views_and_filters(studio):
+def test_listing_tasks_in_pages_views_and_filters(studio, monkeypatch):
+    monkeypatch.setattr("insightseg.label_studio.client._ID_PAGE", 25)
     project, client = studio.create_project(), studio.client
     ids = studio.import_tasks(project, [{"image": data_url(png()), "n": n} for n in range(60)])
     before = time.time()

@@ -59,7 +59,7 @@ def _runs(mask: Mask) -> NDArray[np.int64]:
     rows, columns = np.divmod(np.flatnonzero(changes), changes.shape[1])
     edges, repeats = np.unique((rows + mask.top) * width + columns + mask.left, return_counts=True)
     edges = edges[repeats == 1]  # a run that wraps a row has no edge there
-    return np.diff(edges, prepend=0, append=height * width).astype(np.int64)
+    return np.asarray(np.diff(edges, prepend=0, append=height * width), np.int64)
 
 
 def _read_edges(data: bytes, count: int, widths: list[int]) -> list[int]:

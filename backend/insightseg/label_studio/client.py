@@ -109,7 +109,12 @@ class LabelStudio(Session):
         seen = 0
         for page in count(1):
             query = {**params, "project": project, "resolve_uri": "false", "page": page}
-            reply = self._get("/api/tasks/", what, params=query)
+            try:
+                reply = self._get("/api/tasks/", what, params=query)
+            except NotFoundError:
+                if page == 1:
+                    raise
+                raise LabelStudioError(f"tasks of {what} went while they were being listed; try again") from None
             yield from reply["tasks"]
             seen += len(reply["tasks"])
             if seen >= reply["total"] or not reply["tasks"]:
