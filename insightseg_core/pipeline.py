@@ -7,9 +7,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from threadpoolctl import threadpool_limits
+
 from insightseg_core.agents.lessons import draw_lessons
 from insightseg_core.agents.local_worker import LocalWorker
 from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
+from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.corrections import issue_count, passes_gate
 from insightseg_core.episodes import Episode, Origin, Review, Source
 from insightseg_core.errors import InputError
@@ -41,6 +44,8 @@ class Engine:
         analyzer: MetaAnalyzer | None = None,
         refiner: Refiner | None = None,
     ) -> None:
+        # The fits are small, and BLAS threads that spin between them would take the cores from the models.
+        threadpool_limits(1, "blas")
         self.perception = perception
         self._local = LocalWorker(perception)
         self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
@@ -107,9 +112,21 @@ class Engine:
         return episode
 
     def retry_analyses(self, memory: Memory) -> int:
-        """Ask the VLM Meta-Analyzer again about the episodes on which it failed. Returns how many there were."""
-        episodes = filter(None, map(memory.episode, memory.unanalysed() if self._analyzer else ()))
-        return sum(self._analyse(episode, self._derive(episode), memory) for episode in episodes)
+        """Ask the VLM Meta-Analyzer again about the episodes on which it failed. Returns how many there were.
+
+        An episode that fails again holds up no other: its error is raised at the end.
+        """
+        count, failure = 0, None
+        for episode in filter(None, map(memory.episode, memory.unanalysed() if self._analyzer else ())):
+            try:
+                count += self._analyse(episode, self._derive(episode), memory)
+            except VlmError as error:
+                failure = failure or error
+                if error.stops_batch:
+                    raise
+        if failure:
+            raise failure
+        return count
 
     def warm(self, memory: Memory, policy: Policy | None = None) -> None:
         """Do now what the next prediction would wait for: refit the evidence and, given a policy, load its models."""

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
 
+from insightseg_core.agents.local_proposals import propose_regions
 from insightseg_core.agents.local_rules import excluded_mounts
-from insightseg_core.arrays import Arrays, Floats
-from insightseg_core.boxes import as_box, ious, stack
+from insightseg_core.arrays import Floats
+from insightseg_core.boxes import as_box, ious
 from insightseg_core.corrections import Kind, solid_parts
 from insightseg_core.guidelines import Policy
 from insightseg_core.images import Picture
@@ -20,11 +20,8 @@ from insightseg_core.judging.companions import companions_of
 from insightseg_core.judging.edges import redraw
 from insightseg_core.judging.evidence import drawn_objects
 from insightseg_core.judging.judge import PARTS, Meaning, Verdicts
-from insightseg_core.judging.proposals import TUNE, propose
-from insightseg_core.judging.samples import prefixed
 from insightseg_core.judging.traits import LEAST_SCORE, contexts, describe, priors, rider_penalty
 from insightseg_core.judging.vote import take
-from insightseg_core.masks import Mask
 from insightseg_core.memory.recall import Recollection
 from insightseg_core.perception.objects import ASKED
 from insightseg_core.perception.perception import Outline, Perception
@@ -34,7 +31,6 @@ from insightseg_core.regions import Prediction, Region, Suppression
 _ADDS = (Kind.MISSED, Kind.RELABELLED)
 _REMOVES = (Kind.FALSE, Kind.RELABELLED)
 _OUTLINE_EDITS = 0.15  # edits expected on a region that is rightly there
-_MOST_PROPOSALS = 100
 
 
 class LocalWorker:
@@ -80,8 +76,9 @@ class _Pass:
 
     def predict(self) -> Prediction:
         regions = self._outline(self._choose())
-        regions += self._from_memory(regions)
-        edits = self.doubt + _OUTLINE_EDITS * len(regions)
+        proposed, doubt = self._from_memory()
+        regions += proposed
+        edits = self.doubt + doubt + _OUTLINE_EDITS * len(regions)
         return Prediction(self.picture.working_shape, tuple(regions), tuple(self.suppressed), 1 / (1 + edits))
 
     def check(self, other: Prediction) -> Prediction:
@@ -174,53 +171,11 @@ class _Pass:
                     insights += self._credit(choice.label, [kind], 0)
         return Region(choice.label, mask, choice.chance, insights=tuple(dict.fromkeys(insights)))
 
-    def _from_memory(self, detected: Sequence[Region]) -> list[Region]:
-        """Regions that patch evidence proposes, for the labels on which that has proved worth doing."""
-        judge, shape = self.recalled.judge, self.picture.working_shape
-        trusted = [label for label in judge.scene_labels if self.judges[label].setting("propose", 0)]
+    def _from_memory(self) -> tuple[list[Region], float]:
+        """Proposals, for the labels on which they have proved worth making, wherever no candidate was judged."""
+        trusted = [label for label in self.recalled.judge.scene_labels if self.judges[label].setting("propose", 0)]
         credits = {label: insights for label in trusted if (insights := self._credit(label, _ADDS, 0))}
-        if judge.scene_weights is None or not credits:
-            return []
-        regions = []
-        for label, pieces in zip(judge.scene_labels, self._pieces(judge.scene_weights), strict=True):
-            if label in credits:
-                least = self.judges[label].setting("least_area", 0) * math.prod(shape)
-                boxes = self.objects.xyxy[
-                    self.objects.among(self.classes[label]) & (self.objects.scores >= LEAST_SCORE)
-                ]
-                judged = Mask.union(shape, (Mask.from_box(shape, as_box(box)) for box in boxes))
-                for mask, chance in pieces:
-                    if mask.area >= least and 2 * mask.overlap(judged) < mask.area:
-                        self.doubt += min(chance, 1 - chance)
-                        if chance >= TUNE["sure"]:
-                            regions.append(Region(label, mask, chance, insights=credits[label]))
-        return self._sharpened(regions)
-
-    def _pieces(self, weights: Floats) -> list[list[tuple[Mask, float]]]:
-        """`propose`, cached: it works at every pixel, which is too slow for opening a prepared task."""
-
-        def compute() -> Arrays:
-            arrays = {}
-            for column, pieces in enumerate(propose(self.picture, self.recalled.grid()["patches"], weights)):
-                for index, (mask, chance) in enumerate(pieces[:_MOST_PROPOSALS]):
-                    piece = {"pixels": mask.pixels, "facts": np.array([mask.top, mask.left, chance])}
-                    arrays |= prefixed(piece, f"{column}/{index}/")
-            return arrays
-
-        stored = self.perception.cache.fetch((self.picture.digest, self.perception.encoder, weights.tobytes()), compute)
-        found: list[list[tuple[Mask, float]]] = [[] for _ in weights.T]
-        for column, pieces in enumerate(found):
-            while f"{(name := f'{column}/{len(pieces)}')}/facts" in stored:
-                top, left, chance = stored[f"{name}/facts"].tolist()
-                pieces.append((Mask(self.picture.working_shape, int(top), int(left), stored[f"{name}/pixels"]), chance))
-        return found
-
-    def _sharpened(self, regions: Sequence[Region]) -> list[Region]:
-        """Let SAM redraw the proposals of labels whose edges it draws better than colour does."""
-        rough = [index for index, region in enumerate(regions) if self.judges[region.label].setting("sharpen", 0)]
-        outlines = self.perception.outlines(self.picture, stack(regions[index].mask.xyxy for index in rough))
-        sharp = list(regions)
-        for index, outline in zip(rough, outlines, strict=True):
-            if (mask := outline.mask()).iou(regions[index].mask) >= 0.5:
-                sharp[index] = replace(regions[index], mask=mask)
-        return sharp
+        candidate = self.objects.scores >= LEAST_SCORE
+        judged = {label: self.objects.xyxy[candidate & self.objects.among(self.classes[label])] for label in credits}
+        regions, doubt = propose_regions(self.perception, self.picture, self.recalled.judge, judged)
+        return [replace(region, insights=credits[region.label]) for region in regions], doubt

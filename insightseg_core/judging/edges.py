@@ -17,8 +17,9 @@ from insightseg_core.perception.perception import Outline
 _SAMPLES = 900  # an episode
 _MOST_SAMPLES = 24_000  # a fit
 _SURE = 8.0  # SAM's logits are cut off here
-RIDGE = {"cues": 0.003, "patches": 3.0}
+_CUE_RIDGE, _PATCH_RIDGE = 0.01, 3.0
 _CUES = 7
+_LEAN = 1.2  # IoU gains from a pixel that is inside a little less often than not
 
 
 def _cues(outline: Outline) -> list[Floats]:
@@ -73,11 +74,16 @@ def fit_edges(episodes: Sequence[tuple[Witness, Arrays]], label: str, *, with_pa
     features = design(samples["cues"], samples["patches"][:, : None if with_parts else 0])
     centre = np.zeros(features.shape[1], np.float32)
     centre[_CUES:] = features[:, _CUES:].mean(axis=0)
-    ridge = np.full(features.shape[1], RIDGE["patches"], np.float32)
-    ridge[:_CUES] = RIDGE["cues"]
+    ridge = np.full(features.shape[1], _PATCH_RIDGE, np.float32)
+    ridge[:_CUES] = _CUE_RIDGE
     start = np.zeros((features.shape[1], 1), np.float32)
     weights = fit_logits(
-        features - centre, samples["inside"], samples["share"] * stride, ridge, start, features[:, 0] * _SURE
+        features - centre,
+        samples["inside"],
+        samples["share"] * stride * np.where(samples["inside"], _LEAN, 1).astype(np.float32),
+        ridge,
+        start,
+        features[:, 0] * _SURE,
     )
     return {"weights": weights[:, 0], "shift": np.array([centre @ weights[:, 0]])}
 

@@ -13,6 +13,7 @@ from insightseg_core.episodes import Episode
 from insightseg_core.judging.causes import code, paint_causes
 from insightseg_core.judging.companions import companions_of, sight
 from insightseg_core.judging.edges import sample_edges
+from insightseg_core.judging.instances import clumps
 from insightseg_core.judging.proposals import sample_scene
 from insightseg_core.judging.samples import join, prefixed
 from insightseg_core.judging.traits import LEAST_SCORE, describe
@@ -28,7 +29,7 @@ DRAWN = "(drawn)"
 
 _DRAWN_SCORE = 0.9
 _MOST_STRANGERS = 16  # objects of classes that no label is known to mean
-_MOST_TRIALS = 4  # true boxes of a label on which SAM is tried
+_MOST_TRIALS = 2  # true boxes of a label on which SAM is tried
 _MOST_COMPANIONS = 12
 
 
@@ -88,7 +89,10 @@ class _Gatherer:
         ]
         skip = Mask.union(self.shape, self.skip.values())
         pixels = prefixed(sample_edges(pairs, patches, self.causes, rng), "edge_")
-        pixels |= prefixed(sample_scene(self.picture, self.truth, skip, patches, self.causes, rng), "scene_")
+        pixels |= prefixed(
+            sample_scene(self.picture, self.truth, skip, self.perception.fine_patches(self.picture), self.causes, rng),
+            "scene_",
+        )
         return {"regions": regions, "pixels": pixels}
 
     def _outlined(self, region: Region) -> Region:
@@ -145,11 +149,10 @@ class _Gatherer:
 
     def _foreign(self, outline: Outline, label: int) -> Mask:
         """Pixels that say nothing about this outline: ignored ones, and those of neighbours with the same label."""
-        mask = outline.mask()
-        same = [region.mask for region in self.regions if region.label == self.labels[label]]
-        own = max(same, key=mask.overlap)
-        neighbours = Mask.union(self.shape, (other for other in same if other is not own))
-        return (self.skip.get(label, Mask.empty(self.shape)) | neighbours) - own
+        own = max((r.mask for r in self.regions if r.label == self.labels[label]), key=outline.mask().overlap)
+        others = self.truth[label].window(outline.window) & ~own.window(outline.window)
+        neighbours = Mask.from_crop(self.shape, outline.window[1], outline.window[0], others)
+        return neighbours | (self.skip.get(label, Mask.empty(self.shape)) - own)
 
     def _companions(self, owners: Mapping[int, int], outlines: Mapping[int, Outline]) -> Arrays:
         pairs = [(i, other) for i in owners for other in companions_of(self.objects, i).tolist() if other not in owners]
@@ -161,18 +164,21 @@ class _Gatherer:
         return join(sightings)
 
     def _summary(self) -> Arrays:
-        """One row a true region: its label, its area, and for a few the IoU that SAM reaches from its box."""
+        """One row a true region: its label, its size, for a few the IoU that SAM reaches from its box, and how many
+        regions of its label make up a clump on average.
+        """
         labels = [self.labels.index(region.label) for region in self.regions]
         reached = np.full(len(labels), np.nan, np.float32)
-        meant = self.objects.xyxy[self.objects.among(self.meant) & (self.objects.scores >= 0.5)]
-        missed = ious(self.true_boxes, meant).max(axis=1, initial=0) < 0.5
         for label in self.truth:
-            for index in np.flatnonzero(missed & (np.array(labels) == label))[:_MOST_TRIALS]:
+            for index in np.flatnonzero(np.array(labels) == label)[:_MOST_TRIALS]:
                 (outline,) = self.perception.outlines(self.picture, self.true_boxes[[index]], self.window)
                 reached[index] = outline.mask().iou(self.regions[index].mask)
+        crowding = {label: labels.count(label) / len(clumps(mask)) for label, mask in self.truth.items()}
         return {
             "true_label": np.array(labels, np.int32),
             "true_area": np.array([region.mask.area for region in self.regions], np.float32),
+            "true_side": np.sqrt(areas(self.true_boxes) / (self.shape[0] * self.shape[1])),
             "true_reached": reached,
+            "true_crowding": np.array([crowding[label] for label in labels], np.float32),
             "image_area": np.array([self.shape[0] * self.shape[1]], np.float32),
         }

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +17,8 @@ from insightseg_core.judging.causes import Witness, code, spread
 from insightseg_core.judging.companions import fit_companions
 from insightseg_core.judging.edges import fit_edges
 from insightseg_core.judging.evidence import DRAWN
-from insightseg_core.judging.proposals import TUNE, fit_scene
+from insightseg_core.judging.nearest import Nearest
+from insightseg_core.judging.proposals import fit_scene
 from insightseg_core.judging.samples import prefixed, section
 from insightseg_core.judging.traits import rider_penalty
 from insightseg_core.judging.vote import DESCRIPTION, fit_vote, gather_rows, likeness, take
@@ -84,7 +84,7 @@ class LabelJudge:
         insights = np.where(towards.max(axis=1) > 0, voters["insight"][towards.argmax(axis=1)], 0)
         if edits := self.part("edits"):
             looks = candidates["looks"].astype(np.float32)
-            cosines, nearest = (found[:, 0] for found in self._edit_index.search(looks, 1))
+            cosines, nearest = self._edit_index.search(looks)
             wanted = edits["wanted"][nearest]
             rivals = (looks @ voters["looks"].astype(np.float32).T) * (voters["wanted"] != wanted[:, None])
             twin = (cosines > np.maximum(rivals.max(axis=1) + _TWIN_MARGIN, _TWIN)) & (wanted != (log_odds > 0))
@@ -93,11 +93,8 @@ class LabelJudge:
         return Verdicts(log_odds.astype(np.float32), insights)
 
     @cached_property
-    def _edit_index(self) -> Any:
-        looks = self.arrays["edits/looks"]
-        index = faiss.IndexFlatIP(looks.shape[1])
-        index.add(looks.astype(np.float32))
-        return index
+    def _edit_index(self) -> Nearest:
+        return Nearest(self.arrays["edits/looks"])
 
 
 @dataclass(frozen=True)
@@ -167,14 +164,16 @@ class _LabelFit:
         alone = iou > self.detector_iou + margin or iou > 0.1 > self.detector_iou
         beside = shown.sum() >= 3 and share[unseen & true].sum() > 0.6 * share[unseen].sum() > 0
         areas, reached = self._true("true_area", relative=True), self._true("true_reached")
+        sides = self._true("true_side")
         near = samples["near"] & (true | guessed) & (samples["guess"] * samples["target"] * (true != guessed) == 0)
         sharpness = share[near & true & guessed].sum() / max(share[near].sum(), 1e-9)
         reached = reached[~np.isnan(reached)]
         settings = {
             "detect": not alone,
             "propose": alone or beside,
-            "least_area": TUNE["least"] * np.quantile(areas, 0.1) if areas.size else 0,
-            "sharpen": reached.size > 0 and 0.9 * reached.mean() > sharpness,
+            "least_area": 0.6 * np.quantile(areas, 0.1) if areas.size else 0,
+            "typical_side": np.median(sides) if sides.size and self._true("true_crowding").mean() > 1.15 else 0,
+            "sharpen": reached.size > 0 and reached.mean() > sharpness,
             "report": iou,
         }
         self.arrays |= {name: np.array([value], np.float32) for name, value in settings.items()}

@@ -20,7 +20,9 @@ def fit_logits(
     # The search runs in coordinates in which the loss is about round, so that a few dozen steps reach the bottom.
     stride = max(1, len(features) // 6000)
     rooted = features[::stride] * np.sqrt(0.05 * stride * weight[::stride])[:, None]
-    upper = np.linalg.cholesky((rooted.T @ rooted).astype(np.float64) + np.diag(ridge)).T
+    curvature = (rooted.T @ rooted).astype(np.float64)
+    rounding = 1e-6 * np.trace(curvature)  # or collinear features would make it indefinite in float32
+    upper = np.linalg.cholesky(curvature + np.diag(ridge + rounding)).T
     unwhiten = np.linalg.inv(upper)
 
     def loss(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
@@ -29,8 +31,8 @@ def fit_logits(
         if offset is not None:
             logits += offset
         top = logits.max(axis=0).clip(0)
-        odds = np.exp(logits - top)
-        total = odds.sum(axis=0) + np.exp(-top)
+        odds = np.exp((logits - top).clip(-30))  # smaller numbers turn denormal, which slows a CPU many times over
+        total = odds.sum(axis=0) + np.exp(-top.clip(max=30))
         value = np.sum(weight * (np.log(total) + top - (logits * wanted).sum(axis=0)), dtype=np.float64)
         slope = (((odds / total - wanted) * weight) @ features).T + ridge[:, None] * weights
         return float(value + 0.5 * np.sum(ridge[:, None] * weights**2)), (unwhiten.T @ slope).ravel()

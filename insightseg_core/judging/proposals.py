@@ -7,7 +7,6 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from insightseg_core.arrays import Arrays, Floats
 from insightseg_core.images import Picture
@@ -20,9 +19,9 @@ from insightseg_core.masks import Mask
 _SAMPLES = 500  # an episode, each of: on a region, beside one, and elsewhere
 _MOST_SAMPLES = 30_000  # a fit
 _FOLDS = 3
-RIDGE = {"cues": 0.0003, "patches": 0.05}
+_CUE_RIDGE, _PATCH_RIDGE = 0.0003, 0.25
 _CUES = 15
-TUNE = {"pool": 0.5, "gap": 0.012, "least": 0.25, "sure": 0.6}
+_POOLING = 1.2  # patches over which the choice between labels is averaged
 
 
 def _colours(pixels: NDArray[np.uint8]) -> list[Floats]:
@@ -86,8 +85,10 @@ def fit_scene(episodes: Sequence[tuple[Witness, Arrays]], labels: Sequence[str])
     # Scaled so that the regions of an average episode weigh 1, however little of the image they cover.
     weight = samples["share"] * samples["weight"]
     weight = weight * len(episodes) / max(float(weight[target > 0].sum()), 1e-6)
-    ridge = np.full(features.shape[1], RIDGE["patches"], np.float32)
-    ridge[:_CUES] = RIDGE["cues"]
+    totals = np.bincount(target, weight, len(labels) + 1)[1:].clip(1e-6)
+    weight *= np.append(1, (totals.mean() / totals).clip(0.5, 3)).astype(np.float32)[target]  # a rare label counts too
+    ridge = np.full(features.shape[1], _PATCH_RIDGE, np.float32)
+    ridge[:_CUES] = _CUE_RIDGE
 
     shown = np.unique(samples["episode"][target > 0])
     if len(shown) >= _FOLDS:
@@ -105,8 +106,8 @@ def _decide(logits: Floats) -> NDArray[Any]:
     return np.asarray((logits.argmax(axis=1) + 1) * (np.logaddexp.reduce(logits, axis=1) > 0))
 
 
-def propose(picture: Picture, patches: Floats, weights: Floats) -> list[list[tuple[Mask, float]]]:
-    """For each column of `weights`, the pieces that memory sees and the chance of each."""
+def propose(picture: Picture, patches: Floats, weights: Floats) -> Arrays:
+    """Two maps: `column`, 0 for the background or 1 + a column of `weights`; and its `chance`, from 0 to 255."""
     shape = picture.working_shape
     cues = _cues(_colours(picture.pixels))
     logits = []
@@ -115,16 +116,15 @@ def propose(picture: Picture, patches: Floats, weights: Floats) -> list[list[tup
         for cue, weight in zip(cues, column.tolist(), strict=False):
             cv2.scaleAdd(cue, weight, values, dst=values)
         logits.append(values)
-    odds = np.exp(np.clip(logits, -30, 30))
-    found = odds.sum(axis=0) > 1
-    # Which label it is, is pooled over the found pixels nearby: one leaf is not half of one plant and half of another.
-    cell = math.sqrt(found.size / (patches.shape[0] * patches.shape[1]))
-    winner = np.zeros(shape, np.int32)
+    odds = sum(np.exp(values.clip(-30, 30)) for values in logits) * np.ones(shape, np.float32)
+    found = odds > 1
+    column, own = found.astype(np.uint16), logits[0]
     if len(logits) > 1:
-        winner = np.argmax([blur(values * found, 2 * TUNE["pool"] * cell) for values in logits], axis=0)
-    proposals = []
-    for index, values in enumerate(logits):
-        pieces = Mask.from_dense(found & (winner == index)).pieces(round(TUNE["gap"] * math.hypot(*shape)))
-        inside = (values[p.top : p.xyxy[3], p.left : p.xyxy[2]][p.pixels] for p in pieces)
-        proposals.append([(piece, float(expit(own).mean())) for piece, own in zip(pieces, inside, strict=True)])
-    return proposals
+        # The label is pooled over the found pixels nearby: a leaf is not half of one plant and half of another.
+        reach = _POOLING * math.sqrt(found.size / (patches.shape[0] * patches.shape[1]))
+        best = blur(own * found, reach)
+        for index, values in enumerate(logits[1:], 2):
+            pooled = blur(values * found, reach)
+            wins = (pooled > best) & found
+            column[wins], own, best = index, np.where(wins, values, own), np.maximum(best, pooled)
+    return {"column": column, "chance": (255 * np.exp(own.clip(-30, 30)) / (1 + odds)).astype(np.uint8)}

@@ -18,7 +18,8 @@ from insightseg_core.perception.perception import Perception
 LEAST_SCORE = 0.1
 """Weaker objects are context for others, not candidates."""
 
-_RIDER_PENALTY = 10.0  # log-odds, for a candidate that sits squarely on an excluded mount
+_RIDER_PENALTY = 8.0  # log-odds
+_BESIDE_AND_ON = (0.3, 0.7)  # how close a person who merely stands beside a bicycle is to it, and how close its rider
 
 
 def describe(perception: Perception, picture: Picture, objects: Objects, chosen: NDArray[np.intp]) -> Arrays:
@@ -40,7 +41,8 @@ def priors(objects: Objects) -> Floats:
 
 def rider_penalty(context: NDArray[Any], mounts: Sequence[int]) -> Floats:
     """What rules that leave out the riders of these classes (by index) take from each candidate's log-odds."""
-    return np.asarray(_RIDER_PENALTY * context[:, list(mounts)].max(axis=1, initial=0), np.float32)
+    closeness = context[:, list(mounts)].max(axis=1, initial=0)
+    return np.asarray(np.interp(closeness, _BESIDE_AND_ON, (0, _RIDER_PENALTY)), np.float32)
 
 
 def contexts(objects: Objects, classes: Sequence[str]) -> NDArray[np.float16]:

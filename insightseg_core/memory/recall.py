@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import faiss
 import numpy as np
 
 from insightseg_core.arrays import Arrays, Floats
 from insightseg_core.corrections import Kind
 from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.judging.judge import Judge
+from insightseg_core.judging.nearest import Nearest
 from insightseg_core.memory.model import Insight, Snapshot, State
 from insightseg_core.perception.models import Thresholds
 
@@ -74,9 +74,7 @@ class Recollection:
         anchors = [anchor for insight in self._active for anchor in insight.anchors]
         by_patch = self.mode == "patch"
         seen = self.grid()["patches" if by_patch else "cls"]
-        index = faiss.IndexFlatIP(seen.shape[-1])
-        index.add(seen.reshape(-1, seen.shape[-1]).astype(np.float32))
         queries = np.stack([anchor.patch_vector if by_patch else anchor.image_vector for anchor in anchors])
-        scores = index.search(queries.astype(np.float32), 1)[0][:, 0]
+        scores = Nearest(seen).search(queries)[0]
         grouped = np.split(scores, np.cumsum([len(insight.anchors) for insight in self._active])[:-1])
         return sorted(zip(self._active, grouped, strict=True), key=lambda pair: -pair[1].max())

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
@@ -17,8 +18,10 @@ from insightseg_core.boxes import ious
 from insightseg_core.images import resize
 from insightseg_core.perception.runtime import Runtime, inference, loading
 
-# Pixels in each view. The first is DETR's usual size; the second is mirrored. Their mean is steadier than either.
-_VIEW_AREAS = (800 * 1066, 600 * 800)
+# Pixels in each view. The first is DETR's usual size; the second is mirrored, with its shadows lifted. What only one
+# of them sees is seldom real.
+_VIEW_AREAS = (800 * 1066, 700 * 933)
+_LIFTED = (255 * np.linspace(0, 1, 256) ** 0.65).astype(np.uint8)
 _LONGEST_SIDE = 1333
 _SAME_OBJECT = 0.55  # box IoU
 _FLOOR = 0.15  # objects scored lower are never right often enough to judge
@@ -47,8 +50,8 @@ class Detector:
         for view, area in enumerate(_VIEW_AREAS):
             scale = min(math.sqrt(area / (height * width)), _LONGEST_SIDE / max(height, width))
             shape = network.facts["shape"] or (max(round(height * scale), 32), max(round(width * scale), 32))
-            shown = resize(pixels, (shape[0], shape[1]))
-            (logits,), (boxes,) = network.run((shown[:, ::-1] if view % 2 else shown)[None].copy())
+            shown = np.asarray(cv2.LUT(cv2.flip(pixels, 1), _LIFTED), np.uint8) if view % 2 else pixels
+            (logits,), (boxes,) = network.run(resize(shown, (shape[0], shape[1]))[None])
             if logits.shape[1] > len(network.facts["classes"]):  # the last class means "no object"
                 scores, cut = softmax(logits, axis=1)[:, :-1], _SOFTMAX_CUT
             else:

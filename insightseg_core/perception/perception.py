@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from insightseg_core.arrays import Arrays, Floats
+from insightseg_core.arrays import Arrays, Floats, unit
 from insightseg_core.boxes import as_box, stack
 from insightseg_core.images import Picture
 from insightseg_core.masks import Box, Mask, Shape, Window
 from insightseg_core.perception.cache import Cache
 from insightseg_core.perception.detectors import Detector, OpenDetector
-from insightseg_core.perception.encoders import PatchEncoder, TextEncoder
+from insightseg_core.perception.encoders import PatchEncoder, TextEncoder, pool
 from insightseg_core.perception.models import Models
 from insightseg_core.perception.objects import ASKED, Candidate, Objects
 from insightseg_core.perception.runtime import choose_runtime
@@ -23,7 +25,7 @@ from insightseg_core.perception.segmenter import CANVAS, WHOLE, Segmenter, sampl
 from insightseg_core.perception.vocabulary import classes_meant, spoken
 
 _REVISION = 1  # of what the stages compute and evidence holds; raising it recomputes caches and stored vectors
-_GRID_CELLS = 1344
+_GRID_CELLS, _FINE_CELLS = 1344, 3072
 _CROP_CONTEXT = 1.4
 _SPILL = 0.15  # how far a mask may reach past its box, as a share of the box's side
 
@@ -94,7 +96,7 @@ class Perception:
         """Everything that the detectors which serve these classes find, of other classes too."""
         objects = Objects.none()
         if not all(name.startswith(ASKED) for name in classes):
-            key = self._key(picture, self.models.detector)
+            key = self._key(picture, self.models.detector, "v3")
             found = self.cache.fetch(key, lambda: self.detector.detect(picture.pixels))
             objects += Objects.of(found, self.detector.classes)
         if asked := sorted({name for name in classes if name.startswith(ASKED)}):
@@ -119,14 +121,28 @@ class Perception:
         key = self._key(picture, self.models.patch_encoder, _GRID_CELLS)
         return self.cache.fetch(key, lambda: self.patch_encoder.grid(picture.pixels, _GRID_CELLS))
 
+    def fine_patches(self, picture: Picture) -> Floats:
+        """A finer grid, for finding what no detector does: the mean of a close look and the view of the whole."""
+
+        def compute() -> Arrays:
+            close = self.patch_encoder.tiled(picture.pixels, _FINE_CELLS)
+            whole = self.grid(picture)["patches"].astype(np.float32)
+            layers = np.array_split(whole, math.ceil(whole.shape[2] / 128), axis=2)  # OpenCV's limit on channels
+            enlarged = np.dstack([cv2.resize(layer, (close.shape[1], close.shape[0])) for layer in layers])
+            return {"patches": ((close + enlarged) / 2).astype(np.float16)}
+
+        key = self._key(picture, self.models.patch_encoder, _GRID_CELLS, _FINE_CELLS)
+        return self.cache.fetch(key, compute)["patches"].astype(np.float32)
+
     def looks(self, picture: Picture, boxes: Floats) -> Floats:
-        """A vector for each box, from a crop at the object's own scale."""
+        """A vector for each box: a crop at the object's own scale, beside its patches in the whole image."""
 
         def compute() -> Arrays:
             crops = [_centred_crop(picture, box) for box in boxes]
-            return {"looks": self.patch_encoder.crops(crops).astype(np.float16)}
+            in_place = [pool(self.grid(picture)["patches"], picture.working_shape, as_box(box)) for box in boxes]
+            return {"looks": unit(np.hstack([self.patch_encoder.crops(crops), in_place])).astype(np.float16)}
 
-        key = self._key(picture, self.models.patch_encoder, _CROP_CONTEXT, boxes.tobytes())
+        key = self._key(picture, self.models.patch_encoder, "looks", boxes.tobytes())
         return self.cache.fetch(key, compute)["looks"].astype(np.float32)
 
     def outlines(self, picture: Picture, boxes: Floats, window: Window | None = None) -> list[Outline]:

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from insightseg_core.agents.lessons import pool_anchor
 from insightseg_core.agents.local_rules import excluded_mounts
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy, Rule, read_guidelines
+from insightseg_core.perception.encoders import pool
 
 RULES = (Rule("Skip the café\N{RIGHT SINGLE QUOTATION MARK}s dummies.", "Person"), Rule("Mask what is visible."))
 MARKDOWN = f"# Person\n\n- {RULES[0].text}\n\n# All labels\n\n1. Mask what\n   is **visible**.\n"
@@ -51,7 +51,7 @@ def test_only_plain_exclusions_become_a_prior(text, mounts):
 
 @pytest.mark.parametrize(("box", "cells"), [((0, 0, 13, 10), [0, 1]), ((0, 0, 12, 10), [0]), ((12, 13, 14, 15), [4])])
 def test_an_anchor_pools_patches_covered_by_30_percent_or_else_the_best(box, cells):
-    assert np.flatnonzero(pool_anchor(np.eye(6).reshape(2, 3, 6), (20, 30), box)).tolist() == cells
+    assert np.flatnonzero(pool(np.eye(6).reshape(2, 3, 6), (20, 30), box)).tolist() == cells
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,9 @@ class _PatchEncoder:
         shares = cv2.resize(np.eye(8, dtype=np.float32)[_colours(resize(pixels, SHAPE))], (32, 24))
         return {"patches": _spread(shares).astype(np.float16), "cls": _spread(shares.mean(axis=(0, 1)))}
 
+    def tiled(self, pixels, cells):
+        return self.grid(pixels, cells)["patches"].astype(np.float32)
+
     def crops(self, crops):
         counts = [np.bincount(_colours(resize(crop, (16, 16))[4:12, 4:12]).ravel(), minlength=8) for crop in crops]
         return _spread(np.array(counts) * [0.2, *[1] * 7])
