@@ -31,14 +31,15 @@ def boxes(result):
 
 def only(result, *kept):
     """The result after an annotator has deleted all but these boxes."""
-    return [entry for entry in result if boxes([entry]) and boxes([entry])[0] in kept]
+    ids = {found.id for found in decode(result, parse_config(CONFIG), SHAPE) if found.mask.xyxy in kept}
+    return [entry for entry in result if entry["id"] in ids]
 
 
 def drawn(*places, label="person"):
     """Regions as if drawn by hand."""
     prediction = Prediction(SHAPE, tuple(region(label, box) for box in places))
     result = encode(prediction, parse_config(CONFIG), "x").result
-    return [{**entry, "id": f"byhand{index}", "origin": "manual"} for index, entry in enumerate(result)]
+    return [{**entry, "id": entry["id"].replace("-", ""), "origin": "manual"} for entry in result]
 
 
 def stamp(seconds):
