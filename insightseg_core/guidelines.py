@@ -92,7 +92,7 @@ def read_guidelines(path: Path) -> str:
 
 
 def _parse_rules(guidelines: str, policy: Policy) -> list[Rule]:
-    """One rule for each paragraph, list item or line that is not the rest of a sentence, under the label that its heading names."""
+    """One rule for each paragraph, list item or line of its own, under the label that its heading names."""
     if len(guidelines) > MAX_GUIDELINE_BYTES:
         raise LimitError(f"guidelines are limited to {MAX_GUIDELINE_BYTES >> 20} MiB")
     rules: list[Rule] = []

@@ -175,7 +175,10 @@ class _Pass:
         """Proposals, for the labels on which they have proved worth making, wherever no candidate was judged."""
         trusted = [label for label in self.recalled.judge.scene_labels if self.judges[label].setting("propose", 0)]
         credits = {label: insights for label in trusted if (insights := self._credit(label, _ADDS, 0))}
-        candidate = self.objects.scores >= LEAST_SCORE
+        asked = np.array([name.startswith(ASKED) for name in self.objects.names], bool)
+        candidate = self.objects.scores >= np.where(
+            asked, 0.5, LEAST_SCORE
+        )  # an open detector's weak boxes mean little
         judged = {label: self.objects.xyxy[candidate & self.objects.among(self.classes[label])] for label in credits}
         regions, doubt = propose_regions(self.perception, self.picture, self.recalled.judge, judged)
         return [replace(region, insights=credits[region.label]) for region in regions], doubt

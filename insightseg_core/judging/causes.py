@@ -1,4 +1,4 @@
-"""Ties each piece of evidence to what the annotator did, so that it counts as much as that and goes with its insight."""
+"""Ties each piece of evidence to what the annotator did, which sets its weight and the insight it goes with."""
 
 from __future__ import annotations
 

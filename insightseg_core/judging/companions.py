@@ -16,6 +16,7 @@ from insightseg_core.perception.objects import ASKED, Objects
 LEAST_SCORE = 0.15
 _LATEST = 24  # sightings that decide, so that a changed habit wins
 _AGREEMENT = 0.7
+_DOUBT = 0.08  # counts against every rule, so that one small sighting makes none
 
 
 def companions_of(objects: Objects, owner: int) -> NDArray[np.intp]:
@@ -59,6 +60,6 @@ def fit_companions(witnesses: Sequence[Witness], label: str) -> Arrays:
             agrees: Floats = own["right"] / own["changed"]
             edits = own["insight"][(agrees > 0.5) & (own["insight"] > 0) & (own["weight"] > 0)]
             say = own["weight"] * np.sqrt(own["changed"])
-            if edits.size and say @ agrees > _AGREEMENT * say.sum():
+            if edits.size and say @ agrees > _AGREEMENT * (say.sum() + _DOUBT):
                 rules.append((kind, add, edits[-1]))
     return dict(zip(("kind", "add", "insight"), np.array(rules, np.int64).reshape(-1, 3).T, strict=True))

@@ -15,10 +15,12 @@ from insightseg_core.masks import Mask
 from insightseg_core.perception.perception import Outline
 
 _SAMPLES = 900  # an episode
-_MOST_SAMPLES = 24_000  # a fit
+_MOST_SAMPLES = 16_000  # a fit
 _SURE = 8.0  # SAM's logits are cut off here
 _CUE_RIDGE, _PATCH_RIDGE = 0.01, 3.0
 _CUES = 7
+_LEAST_EPISODES = 4
+_SURENESS, _LEAST_GAIN = 1.0, 0.0005  # a held-out gain in IoU must pass this many standard errors, by this much
 _LEAN = 1.2  # IoU gains from a pixel that is inside a little less often than not
 
 
@@ -60,32 +62,44 @@ def sample_edges(
 
 
 def fit_edges(episodes: Sequence[tuple[Witness, Arrays]], label: str, *, with_parts: bool) -> Arrays:
-    """`weights` that correct SAM's logits, or nothing where there is no evidence."""
-    parts = []
+    """`weights` that correct SAM's logits, or nothing unless they do better than SAM on held-out episodes."""
+    parts: list[Arrays] = []
     for witness, pixels in episodes:
         if (samples := section(pixels, "edge_")) and (own := samples["label"] == witness.position(label)).any():
             part = take(samples, own)
-            parts.append({**part, "share": part["share"] * (witness.weight[part["cause"]] > 0)})
-    if not parts:
+            share = part["share"] * (witness.weight[part["cause"]] > 0)
+            parts.append({**part, "share": share, "episode": np.full(len(share), len(parts))})
+    if len(parts) < _LEAST_EPISODES:
         return {}
     samples = join(parts)
     stride = math.ceil(len(samples["share"]) / _MOST_SAMPLES)
     samples = take(samples, np.arange(0, len(samples["share"]), stride))
-    features = design(samples["cues"], samples["patches"][:, : None if with_parts else 0])
-    centre = np.zeros(features.shape[1], np.float32)
-    centre[_CUES:] = features[:, _CUES:].mean(axis=0)
-    ridge = np.full(features.shape[1], _PATCH_RIDGE, np.float32)
-    ridge[:_CUES] = _CUE_RIDGE
-    start = np.zeros((features.shape[1], 1), np.float32)
-    weights = fit_logits(
-        features - centre,
-        samples["inside"],
-        samples["share"] * stride * np.where(samples["inside"], _LEAN, 1).astype(np.float32),
-        ridge,
-        start,
-        features[:, 0] * _SURE,
-    )
-    return {"weights": weights[:, 0], "shift": np.array([centre @ weights[:, 0]])}
+    features, inside = design(samples["cues"], samples["patches"][:, : None if with_parts else 0]), samples["inside"]
+    centre = features.mean(axis=0) * (np.arange(features.shape[1]) >= _CUES)
+    features -= centre
+    plain, weight = features[:, 0] * _SURE, samples["share"] * np.where(inside, _LEAN, 1).astype(np.float32) * stride
+    ridge = np.where(np.arange(features.shape[1]) < _CUES, _CUE_RIDGE, _PATCH_RIDGE).astype(np.float32)
+
+    def fit(rows: NDArray[np.bool_], width: int) -> Floats:
+        start = np.zeros((width, 1), np.float32)
+        return fit_logits(features[rows, :width], inside[rows], weight[rows], ridge[:width], start, plain[rows])[:, 0]
+
+    def ious(logits: Floats) -> NDArray[np.float64]:
+        counted = inside & (logits > 0), inside | (logits > 0)
+        shared, either = (np.bincount(samples["episode"], samples["share"] * pixels) for pixels in counted)
+        return np.asarray(shared / either.clip(1e-9), np.float64)
+
+    best, chosen, odd = ious(plain), 0, samples["episode"] % 2 == 1
+    for width in sorted({_CUES, features.shape[1]}):  # the edge alone, then parts as well
+        shifts = [features[:, :width] @ fit(rows, width) for rows in (odd, ~odd)]
+        held_out = ious(plain + np.where(odd, shifts[1], shifts[0]))
+        gains = held_out - best
+        if gains.mean() > _SURENESS * gains.std(ddof=1) / math.sqrt(len(gains)) + _LEAST_GAIN:
+            best, chosen = held_out, width
+    if not chosen:
+        return {}
+    weights = fit(np.ones(len(odd), bool), chosen)
+    return {"weights": weights, "shift": np.array([centre[:chosen] @ weights])}
 
 
 def redraw(outline: Outline, edges: Arrays, patches: Floats | None) -> Mask:

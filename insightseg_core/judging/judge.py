@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ from insightseg_core.judging.samples import prefixed, section
 from insightseg_core.judging.traits import rider_penalty
 from insightseg_core.judging.vote import DESCRIPTION, fit_vote, gather_rows, likeness, take
 from insightseg_core.memory.model import Snapshot, State
+from insightseg_core.perception.objects import ASKED
 
 PARTS = (Kind.PART_ADDED, Kind.PART_ERASED)
 
@@ -35,6 +37,7 @@ _RECENT_EPISODES = 200
 _TWIN, _TWIN_MARGIN = 0.8, 0.1
 _STRANGER_PRIOR = -2.0  # the log-odds taken from a class that only memory ties to a label
 _GOOD_DETECTOR = 0.5  # with a held-out IoU above this, proposals are not worth fitting
+_LEAST_TO_DOUBT = 5  # episodes that show a label, before a detector trained on its class can be found wanting
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,7 @@ class _LabelFit:
             i for i in snapshot.insights if label_key(label) in map(label_key, (i.label, i.previous_label or i.label))
         ]
         self.active = {insight.kind for insight in self.insights if insight.state is State.ACTIVE}
+        self.unknown = all(name.startswith(ASKED) for name in meaning.classes)
         meant = [code(name) for name in meaning.classes]
         strangers = self._strangers(meant)
         self.kinds = [*meant, *strangers.tolist()]
@@ -151,7 +155,9 @@ class _LabelFit:
             self._fit_vote(_with_prior(self._since_flip(rows), self.arrays))
 
     def wants_proposals(self) -> bool:
-        return bool(self.active & {Kind.MISSED, Kind.RELABELLED}) and self.detector_iou < _GOOD_DETECTOR
+        shown = sum(witness.position(self.label) in witness.regions["true_label"].tolist() for witness in self.recent)
+        doubted = self.detector_iou < _GOOD_DETECTOR and (self.unknown or shown >= _LEAST_TO_DOUBT)
+        return doubted and bool(self.active & {Kind.MISSED, Kind.RELABELLED})
 
     def trust_proposals(self, samples: Arrays, column: int, witnesses: Sequence[Witness]) -> None:
         """From held-out pixels, choose the detector, proposals, or proposals only where the detector sees nothing."""
@@ -160,9 +166,13 @@ class _LabelFit:
         shown = np.bincount(samples["episode"], true) > 0
         iou = float(np.mean(hits[shown] / unions[shown])) if shown.any() else 0.0
         unseen = guessed & ~self._in_candidates(samples, witnesses)
-        margin = 0.3 / np.sqrt(max(shown.sum(), 1))
-        alone = iou > self.detector_iou + margin or iou > 0.1 > self.detector_iou
-        beside = shown.sum() >= 3 and share[unseen & true].sum() > 0.6 * share[unseen].sum() > 0
+        if shown.sum() >= 3:
+            alone = iou > self.detector_iou + 0.3 / np.sqrt(shown.sum()) or (
+                self.unknown and iou > 0.1 > self.detector_iou
+            )
+            beside = share[unseen & true].sum() > 0.6 * share[unseen].sum() > 0
+        else:  # judged on the images that it was fitted to, the fit looks better than it is
+            alone, beside = iou > 0.3 and self.detector_iou < 0.15, iou > 0.3
         areas, reached = self._true("true_area", relative=True), self._true("true_reached")
         sides = self._true("true_side")
         near = samples["near"] & (true | guessed) & (samples["guess"] * samples["target"] * (true != guessed) == 0)
@@ -174,12 +184,10 @@ class _LabelFit:
             "least_area": 0.6 * np.quantile(areas, 0.1) if areas.size else 0,
             "typical_side": np.median(sides) if sides.size and self._true("true_crowding").mean() > 1.15 else 0,
             "sharpen": reached.size > 0 and reached.mean() > sharpness,
-            "report": iou,
         }
         self.arrays |= {name: np.array([value], np.float32) for name, value in settings.items()}
 
     def finish(self) -> Arrays:
-        self.arrays["detector_iou"] = np.array([self.detector_iou])
         if not self.arrays.get("detect", [True])[0]:
             return self.arrays
         episodes = _pixel_evidence(self.snapshot, self.witnesses, [self.label], with_empty=False)
@@ -190,13 +198,18 @@ class _LabelFit:
 
     def _strangers(self, meant: Sequence[int]) -> NDArray[np.int64]:
         """Detector classes that the label does not mean, but whose objects annotators keep giving that label."""
-        seen: dict[int, list[bool]] = {}
+        seen: Counter[int] = Counter()
+        given: Counter[int] = Counter()
+        images: Counter[int] = Counter()
         for witness in self.recent:
             if "kind" in (rows := witness.regions):
-                given = (rows["label"] == witness.position(self.label)) & (witness.weight[rows["cause"]] > 0)
-                for kind, wanted in zip(rows["kind"].tolist(), given.tolist(), strict=True):
-                    seen.setdefault(kind, []).append(wanted)
-        often = (kind for kind, wanted in seen.items() if sum(wanted) >= max(2, 0.08 * len(wanted)))
+                own = (rows["label"] == witness.position(self.label)) & (witness.weight[rows["cause"]] > 0)
+                seen.update(rows["kind"].tolist())
+                given.update(rows["kind"][own].tolist())
+                images.update(set(rows["kind"][own].tolist()))
+        # A label that has a class of its own takes another only on much stronger evidence.
+        least_images, least_share = (2, 0.08) if self.unknown else (3, 0.4)
+        often = (k for k, count in images.items() if count >= least_images and given[k] >= least_share * seen[k])
         return np.array(sorted(set(often) - {*meant, code(DRAWN)}), np.int64)
 
     def _since_flip(self, rows: Arrays) -> Arrays:
@@ -244,7 +257,9 @@ class _LabelFit:
         inside = np.zeros(len(samples["episode"]), bool)
         for episode, witness in enumerate(witnesses):
             if "kind" in witness.regions:
-                boxes = witness.regions["xyxy"][np.isin(witness.regions["kind"], self.kinds)]
+                boxes = witness.regions["xyxy"][
+                    np.isin(witness.regions["kind"], self.kinds) & ((witness.regions["prior"] > 0) | (not self.unknown))
+                ]
                 xy = samples["xy"][samples["episode"] == episode, None]
                 inside[samples["episode"] == episode] = (
                     ((xy >= boxes[:, :2]) & (xy < boxes[:, 2:])).all(axis=2).any(axis=1)

@@ -93,8 +93,8 @@ def fit_scene(episodes: Sequence[tuple[Witness, Arrays]], labels: Sequence[str])
     shown = np.unique(samples["episode"][target > 0])
     if len(shown) >= _FOLDS:
         fold = np.searchsorted(shown, samples["episode"]) % _FOLDS
-    else:  # too few images to hold one out, so stripes stand in
-        fold = samples["xy"][:, 0] // 96 % _FOLDS
+    else:  # too few images to hold one out, so squares of each stand in
+        fold = (samples["xy"] // 24).sum(axis=1) % _FOLDS
     weights, guess = np.zeros((features.shape[1], len(labels)), np.float32), np.zeros(len(target), np.int64)
     for held in range(_FOLDS):
         weights = fit_logits(features[fold != held], target[fold != held], weight[fold != held], ridge, weights * 0)

@@ -35,8 +35,8 @@ def describe(perception: Perception, picture: Picture, objects: Objects, chosen:
 
 
 def priors(objects: Objects) -> Floats:
-    """The log-odds that each object is wanted, on the detector's word alone."""
-    return np.asarray(0.8 * logit(objects.scores.clip(0.02, 0.995)), np.float32)
+    """The log-odds that each object is wanted, on the detector's word alone. It is less right than it is sure."""
+    return np.asarray(0.62 * logit(objects.scores.clip(0.02, 0.98)), np.float32)
 
 
 def rider_penalty(context: NDArray[Any], mounts: Sequence[int]) -> Floats:
@@ -70,7 +70,7 @@ def _traits(objects: Objects, kinds: NDArray[np.int64], shape: Shape) -> Floats:
     shared = overlaps(objects.xyxy, objects.xyxy)
     largest = np.maximum((same * (scores >= 0.5) * area).max(axis=1, initial=0), area)
     columns = (
-        priors(objects) / 2,
+        priors(objects) / 1.5,
         np.log(area / (shape[0] * shape[1])) / 2,
         np.log(area / largest).clip(-4) / 1.2,
         np.log(sides[:, 0] / sides[:, 1]),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from insightseg_core.arrays import Arrays, Floats
 from insightseg_core.judging.causes import Witness
@@ -18,8 +18,12 @@ from insightseg_core.judging.causes import Witness
 DESCRIPTION = ("kind", "prior", "traits", "context", "looks")
 
 # Prior variances of the log-odds that each kind of likeness explains, chosen by cross-validation on teach sets.
-VARIANCE = {"kind": 0.5, "traits": 0.5, "near_traits": 1.0, "context": 2.0, "looks": 10.0}
+_KIND, _TRAITS, _NEAR_TRAITS, _CONTEXT, _LOOKS = 0.5, 0.5, 0.5, 2.0, 16.0
 _LOOKS_REACH = 0.5  # the cosine distance at which likeness has fallen to 1/e
+_TYPICAL = np.array([0, -2.3, -0.8, -0.5, 0, 1, 1.3, 0, 0.2, 0.1, 0.8], np.float32)  # traits of an ordinary candidate
+# How far a team's policy departs from the detector's: hardly, somewhat or sharply. The evidence weighs these itself.
+_BOLDNESS = (0.07, 0.6, 5.0)
+_SAME_IMAGE = 1.5  # the variance that one image's rows share, as when it was approved unread; it carries to no other
 _STEPS = 8
 
 
@@ -52,24 +56,29 @@ def likeness(a: Arrays, b: Arrays) -> Floats:
     apart = (ours**2).sum(axis=1)[:, None] + (theirs**2).sum(axis=1) - 2 * product
     near = np.exp(-apart / 8)
     total = (
-        VARIANCE["kind"] * (a["kind"][:, None] == b["kind"])
-        + VARIANCE["traits"] * product
-        + VARIANCE["near_traits"] * near
-        + VARIANCE["context"] * (a["context"].astype(np.float32) @ b["context"].astype(np.float32).T)
-        + VARIANCE["looks"] * np.exp(-distance / _LOOKS_REACH)
+        _KIND * (a["kind"][:, None] == b["kind"])
+        + _TRAITS * product
+        + _NEAR_TRAITS * near
+        + _CONTEXT * (a["context"].astype(np.float32) @ b["context"].astype(np.float32).T)
+        + _LOOKS * np.exp(-distance / _LOOKS_REACH)
     )
     return np.asarray(total, np.float32)
 
 
-_TYPICAL = np.array([0, -2.3, -0.8, -0.5, 0, 1, 1.3, 0, 0.2, 0.1, 0.8], np.float32)
-
-
 def fit_vote(rows: Arrays) -> tuple[Floats, Floats]:
-    """Each row's say in the vote, and its own log-odds as the other rows would have judged it."""
-    kernel, prior, weight = likeness(rows, rows).astype(np.float64), rows["prior"], rows["weight"]
+    """Each row's say in the vote, and its own log-odds when its image's says are left out."""
+    alike, same_image = likeness(rows, rows).astype(np.float64), rows["episode"][:, None] == rows["episode"]
+    says, evidence = zip(*(_laplace(rows, bold * alike + _SAME_IMAGE * same_image) for bold in _BOLDNESS), strict=True)
+    say = (softmax(evidence) * _BOLDNESS) @ np.array(says)
+    return say.astype(np.float32), (rows["prior"] + (alike * ~same_image) @ say).astype(np.float32)
+
+
+def _laplace(rows: Arrays, kernel: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
+    """The most likely says under a kernel, by Newton's method, and the log-likelihood of the kernel itself."""
+    prior, weight = rows["prior"], rows["weight"]
     say = np.zeros(len(prior))
 
-    def objective(say: NDArray[np.float64]) -> float:
+    def cost(say: NDArray[np.float64]) -> float:
         shift = kernel @ say
         return float(weight @ np.logaddexp(0, np.where(rows["wanted"], -1, 1) * (prior + shift)) + say @ shift / 2)
 
@@ -79,9 +88,7 @@ def fit_vote(rows: Arrays) -> tuple[Floats, Floats]:
         curvature = np.maximum(weight * chance * (1 - chance), 1e-4)
         factor = cho_factor(kernel + np.diag(1 / curvature), check_finite=False)
         step = cho_solve(factor, shift + weight * (rows["wanted"] - chance) / curvature, check_finite=False) - say
-        say = min((say + step * share for share in (1, 0.5, 0.2, 0.05)), key=objective)
+        say = min((say + step * share for share in (1, 0.5, 0.2, 0.05)), key=cost)
         if np.abs(kernel @ step).max() < 0.05:
             break
-    precision = np.diag(cho_solve(factor, np.eye(len(prior)), check_finite=False))
-    held_out = prior + kernel @ say - say * (1 / precision - 1 / curvature)
-    return say.astype(np.float32), held_out.astype(np.float32)
+    return say, float(-cost(say) - np.log(np.diag(factor[0])).sum() - np.log(curvature).sum() / 2)

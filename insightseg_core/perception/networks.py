@@ -59,7 +59,7 @@ class _SamEncoder(_Wrapper):
         self.positions = nn.Buffer(model.vision_encoder.backbone._get_pos_embed((side, side)).detach())
 
     def forward(self, window: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Features at strides 4, 8 and 16 of one window of SAM's canvas, whose stride-4 cells are `rows` x `columns`."""
+        """Features at strides 4, 8 and 16 of a window of the canvas, whose stride-4 cells are `rows` x `columns`."""
         vision, decoder = self.model.vision_encoder, self.model.mask_decoder
         hidden = vision.backbone.patch_embed(self.normalise(window))
         hidden = hidden + self.positions.index_select(1, rows).index_select(2, columns)

@@ -14,7 +14,7 @@ MARKDOWN = f"# Person\n\n- {RULES[0].text}\n\n# All labels\n\n1. Mask what\n   i
     "text",
     [
         MARKDOWN,
-        f"<h2>person</h2><ul><li>{RULES[0].text}</li></ul><style>p {{}}</style><h2>All</h2><p>Mask what is visible.</p>",
+        f"<h2>person</h2><ul><li>{RULES[0].text}</li></ul><style>p{{}}</style><h2>Any</h2><p>Mask what is visible.</p>",
         f"Person:\n{RULES[0].text}\n\nOther\n=====\nMask what is visible.",
     ],
 )
