@@ -32,7 +32,7 @@ def test_captured_events():
 
     assert Event.parse(captured("webhook_annotation_updated")).annotated[0][1].time > annotation.time
     assert Event.parse(captured("webhook_annotations_deleted")).deleted_annotations == [1]
-    assert Event.parse(captured("webhook_tasks_deleted")).deleted_tasks == [13]
+    assert Event.parse(captured("webhook_tasks_deleted")).deleted_annotations == []
     assert Event.parse(captured("webhook_tasks_created")).created_tasks[0].id == 2
     assert Event.parse(captured("webhook_start_training")).starts_training
 
@@ -40,6 +40,18 @@ def test_captured_events():
 @pytest.mark.parametrize("name", ["webhook_annotation_skipped", "webhook_annotations_created_bulk"])
 def test_nobody_reviewed_a_skip_or_a_bulk_conversion(name):
     assert [annotation.reviewed for _, annotation in Event.parse(captured(name)).annotated] == [False]
+
+
+def test_a_bulk_conversion_stays_unreviewed_when_its_prediction_is_deleted():
+    (converted,) = captured("webhook_annotations_created_bulk")["annotation"]
+    assert not Annotation.parse({**converted, "parent_prediction": None}).reviewed
+    assert Annotation.parse({**converted, "parent_prediction": None, "lead_time": 4}).reviewed
+
+
+def test_an_annotation_propagated_to_other_tasks_is_unreviewed_until_someone_updates_it():
+    copy = {"id": 2, "result": [{"type": "brushlabels", "origin": "manual"}], "parent_annotation": 1}
+    assert not Annotation.parse(copy).reviewed
+    assert Annotation.parse({**copy, "lead_time": 4}).reviewed
 
 
 def test_an_imported_annotation_counts_as_reviewed():

@@ -65,6 +65,7 @@ class Annotation(Message):
     was_cancelled: bool = False
     ground_truth: bool = False
     parent_prediction: OptionalId = None
+    parent_annotation: OptionalId = None
     completed_by: OptionalId = None
     lead_time: float | None = None
     created_at: AwareDatetime | None = None
@@ -82,9 +83,13 @@ class Annotation(Message):
 
     @property
     def reviewed(self) -> bool:
-        """False for a skip and for a prediction converted in bulk. Both hold every region, and look like approval."""
+        """False for a skip and for copies made in bulk. They hold every region, and look like approval."""
+        if self.was_cancelled or (self.lead_time is None and self.parent_annotation is not None):
+            return False
         from_editor = self.lead_time is not None or any("origin" in entry for entry in self.result)
-        return not self.was_cancelled and (from_editor or self.parent_prediction is None)
+        # Deleting a prediction clears the link to it, and then only the scores tell a conversion from an import.
+        converted = self.parent_prediction is not None or any("score" in entry for entry in self.result)
+        return from_editor or not converted
 
 
 class StoredPrediction(Message):
@@ -125,10 +130,10 @@ class Project(Message):
 
 
 class SetupRequest(Message):
+    """Its `hostname` and `access_token` are not read: anyone can claim a host."""
+
     project: ProjectUid
     label_config: str = Field(validation_alias=AliasChoices("schema", "label_config"))
-    hostname: Text = ""
-    """Where Label Studio thinks it is. Anyone can claim a host, so nothing is ever sent there."""
     extra_params: Annotated[dict[str, Any], BeforeValidator(_object)] = {}
 
     @property
@@ -179,10 +184,6 @@ class Event(Message):
     @property
     def created_tasks(self) -> list[Task]:
         return self.tasks if self.action == "TASKS_CREATED" else []
-
-    @property
-    def deleted_tasks(self) -> list[int]:
-        return [task.id for task in self.tasks] if self.action == "TASKS_DELETED" else []
 
     @property
     def starts_training(self) -> bool:
