@@ -221,6 +221,18 @@ def test_an_annotation_of_another_image_is_refused(tool):
         decode(sent(config=config), config, (300, 200))
 
 
+@pytest.mark.parametrize("field", ["from_name", "to_name"])
+def test_an_annotation_of_another_config_is_refused_and_not_taken_for_an_empty_one(field):
+    with pytest.raises(InputError, match='tag named "old"'):
+        decode([{**e, field: "old"} for e in sent()], BRUSH, SHAPE)
+    assert len(decode([*sent(), {**sent()[0], "id": "stray", field: "old"}], BRUSH, SHAPE)) == 2
+
+
+def test_a_label_in_another_letter_case_is_the_configs():
+    square = entry("tag", "brushlabels", brushlabels=["RED"], rle=sent()[1]["value"]["rle"])
+    assert [region.label for region in decode([square], BRUSH, SHAPE)] == ["red"]
+
+
 def test_too_many_regions_and_pixels_are_refused(monkeypatch):
     whole = sent(Prediction(SHAPE, (Region("red", box(0, 0, 300, 200)),)))[0]
     copies = [{**whole, "id": str(n)} for n in range(MAX_REGIONS + 1)]

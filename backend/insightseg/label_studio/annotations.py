@@ -36,6 +36,8 @@ def decode(result: Entries, config: LabelConfig | None, shape: Shape) -> tuple[R
                     raise LimitError(f"the annotation's masks cover over {_MAX_MASK_PIXELS // 10**6} megapixels")
                 identity, note, box_only = str(drawn.get("id", "")), _note(entries), is_rectangle(drawn["value"])
                 regions += [Region(label, mask, id=identity, note=note, box_only=box_only) for label in labels]
+        if config and not regions:
+            _check_names(result, config)
     return tuple(region for region in regions if not _boxes_a_mask(region, regions, config))
 
 
@@ -81,10 +83,18 @@ def well_formed(what: str) -> Iterator[None]:
         raise InputError(f"{what} has a malformed region ({type(error).__name__}: {error})") from error
 
 
+def _check_names(result: Entries, config: LabelConfig) -> None:
+    """An annotation made for another config would otherwise pass for an image with nothing in it."""
+    for entry in result:
+        if entry.get("value") and has_area(entry["value"]):
+            for name in {entry.get("from_name"), entry.get("to_name")} - config.tag_names:
+                raise InputError(f'its regions belong to a tag named "{name}", which the label config does not have')
+
+
 def _labels(entries: Entries, config: LabelConfig | None) -> list[str]:
     # A region accepted from a smart tool can also carry the label of the point that prompted it.
     stored = stored_labels([entry for entry in entries if entry.get("type") != "keypointlabels"])
-    labels = (config.meanings.get(key) if config else key[1] for key in stored)
+    labels = (config.meaning(*key) if config else key[1] for key in stored)
     return list(dict.fromkeys(label for label in labels if label))
 
 

@@ -54,6 +54,7 @@ class LabelConfig:
     prompt_controls: frozenset[str]
     """Controls that only prompt the smart tools."""
     has_report: bool
+    tag_names: frozenset[str]
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -63,6 +64,12 @@ class LabelConfig:
     def image_key(self) -> str:
         """The field of a task's data that holds the image."""
         return str(_VARIABLE.findall(self.image_value)[0])
+
+    def meaning(self, control: str, stored: str) -> str | None:
+        """Imported annotations may spell a label in another letter case."""
+        wanted = control, label_key(stored)
+        alike = (label for (name, value), label in self.meanings.items() if (name, label_key(value)) == wanted)
+        return self.meanings.get((control, stored)) or next(alike, None)
 
     def policy(self, instructions: str = "") -> Policy:
         return Policy.of(self.labels, instructions, {label: output.hint for label, output in self.outputs.items()})
@@ -134,6 +141,7 @@ def parse_config(xml: str) -> LabelConfig:
         meanings,
         frozenset(control.name for control in controls if control.prompts_only),
         any(control.kind == "textarea" and control.name == REPORT_TAG for control in controls),
+        frozenset(tag.name for tag in tags if tag.name),
     )
     Policy(tuple(output.label for output in outputs))  # refuses labels that differ only in case, and too many
     return config

@@ -66,7 +66,7 @@ def _points(groups: list[Entries], config: LabelConfig, shape: Shape) -> list[Po
 
 def _label(entries: Entries, config: LabelConfig) -> str:
     """The label that a prompt stands for. One that names none, such as "click", gets the config's first."""
-    named = (config.meanings.get(key) or _negated(key[1], config) for key in stored_labels(entries))
+    named = (config.meaning(*key) or _negated(key[1], config) for key in stored_labels(entries))
     return next((label for label in named if label), config.labels[0])
 
 
