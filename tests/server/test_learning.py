@@ -1,14 +1,17 @@
 """What events teach, with no Label Studio credentials at all."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from insightseg.service import orders
 from insightseg.service.overview import failed_jobs, forget_image, projects_of, retry_job, waiting_jobs
 from insightseg_core.memory.steering import Steering
 from tests.server.messages import CONFIG, CREATED, ELSEWHERE, UNWANTED, WANTED, Project, boxes, drawn, only, task
 from tests.support.fakes import GREEN
 from tests.support.needs import shared
+from tests.vlm.loopback import Ending
 
 PROJECT = Project()
 BOTH = [WANTED, UNWANTED]
@@ -117,6 +120,27 @@ def test_a_lesson_that_fails_is_shown_blocks_no_other_and_can_be_retried(backend
     backend.rest()
     assert backend.corrections() == [["false"], ["false"]]
     assert (failed_jobs(database, "project-3"), waiting_jobs(database, "project-3")) == ([], {})
+
+
+def test_an_analysis_that_the_vlm_botched_is_asked_for_again(start, vlm):
+    vlm.script("analyst", "not JSON", {"insights": []})
+    backend = start(vlm="openai:x", vlm_role="analyzer")
+    backend.send(correct(backend, 1))
+    assert (len(vlm.of("analyst")), backend.memory().unanalysed()) == (2, [])
+
+
+def test_an_analysis_that_always_fails_is_not_paid_for_at_every_reconciliation(start, vlm, monkeypatch):
+    vlm.script("analyst", Ending("refused"))
+    backend = start(vlm="openai:x", vlm_role="analyzer")
+    backend.send(correct(backend, 1))
+    monkeypatch.setattr(backend.context, "studio_of", lambda *_, **__: SimpleNamespace(task_ids=lambda *_, **__: []))
+
+    def calls_after_reconciling(since):
+        backend.context.queue.put([orders.reconcile(PROJECT.uid, since=since)])
+        backend.rest()
+        return len(vlm.of("analyst"))
+
+    assert [calls_after_reconciling(since) for since in (CREATED, CREATED, None)] == [2, 2, 3]
 
 
 def test_nothing_of_a_purged_image_is_kept_again(backend):

@@ -8,6 +8,7 @@ from insightseg.jobs.runner import NotNow
 from insightseg.label_studio.annotations import decode, id_prefixes
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import Annotation, Task
+from insightseg.service import orders
 from insightseg.service.context import Context, policy_of
 from insightseg.service.gate import Lane
 from insightseg.service.orders import Kind
@@ -29,6 +30,8 @@ def learn(context: Context, project: Project, job: Job) -> str:
     )
     memory = context.memory(project.memory)
     if not memory.accepts(origin):
+        if context.has_vlm and key in memory.unanalysed():  # an earlier attempt stored it, and then the VLM failed
+            context.queue.put([orders.analyse(project.key)])
         return "known"
     if project.lessons is None:
         context.settle(project)

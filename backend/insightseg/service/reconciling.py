@@ -20,7 +20,7 @@ def reconcile(context: Context, project: Project, job: Job) -> str:
     if job.payload["asked"]:
         context.queue.retry(own)
     else:
-        context.queue.retry(own & ~jobs.c.final, afresh=False)
+        context.queue.retry(own & ~jobs.c.final & (jobs.c.kind != orders.Kind.ANALYSE), afresh=False)
 
     # Read before Label Studio is: an annotation that is in memory and then not there has been deleted.
     memory, prefix = context.memory(project.memory), episode_key(project.key, "")
@@ -35,9 +35,10 @@ def reconcile(context: Context, project: Project, job: Job) -> str:
     ordered = sorted(ids)
     pages = (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE))
     wanted = [orders.compare(project.key, job, {task: learned.get(task, []) for task in page}) for page in pages]
-    if context.has_vlm and memory.unanalysed():
-        wanted.append(orders.analyse(project.key))
     context.queue.put(wanted, revive=True)
+    if context.has_vlm and memory.unanalysed():
+        # Each attempt is paid for, so one that was set aside waits until all tasks are compared.
+        context.queue.put([orders.analyse(project.key)], revive=since is None)
     return f"{len(ids)} tasks"
 
 
