@@ -111,6 +111,27 @@ def test_which_project_a_run_opens(tmp_path):
         assert workspace.plan(images, labels).resumed is None
 
 
+def test_a_new_home_is_private(tmp_path):
+    home = tmp_path / "home"
+    refused = subprocess.run([*COMMAND, "missing"], cwd=tmp_path, env=environment(home), check=False)
+    assert (refused.returncode, stat.S_IMODE(home.stat().st_mode)) == (1, 0o700)
+
+
+def test_a_child_stops_when_its_parent_is_killed(tmp_path):
+    parent = """
+import os, pathlib, signal, sys
+from insightseg.studio.children import Child
+command = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", sys.argv[1]]
+child = Child("server", command, os.environ, pathlib.Path("log"), int(sys.argv[1]))
+child.wait_until_ready()
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+    port = choose_port()
+    killed = subprocess.run([sys.executable, "-c", parent, str(port)], cwd=tmp_path, check=False)
+    assert killed.returncode == -signal.SIGKILL
+    eventually(lambda: choose_port(usual=port) == port)
+
+
 def test_a_busy_port():
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]

@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from insightseg_core.errors import InputError, InsightSegError
 LOOPBACK = "127.0.0.1"
 _START_SECONDS = 900  # Label Studio's first start builds its database
 _STOP_SECONDS = 30
+# Its input ends when this process does, even by SIGKILL.
+_WATCHDOG = "import os, signal, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), signal.SIGTERM)"
 
 
 def choose_port(wanted: int | None = None, usual: int = 0) -> int:
@@ -28,7 +31,7 @@ def choose_port(wanted: int | None = None, usual: int = 0) -> int:
 
 
 class Child:
-    """A server that starts at once and stops when its `with` block ends."""
+    """A server that starts at once and stops when its `with` block ends, or this process does."""
 
     def __init__(self, name: str, command: Sequence[str], env: Mapping[str, str], log: Path, port: int = 0) -> None:
         self.name, self.log, self.url = name, log, f"http://{LOOPBACK}:{port}"
@@ -37,6 +40,10 @@ class Child:
             self._process = subprocess.Popen(
                 command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
             )
+        watch = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self._process.pid)]
+        self._watchdog = subprocess.Popen(
+            watch, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+        )
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -57,6 +64,8 @@ class Child:
             raise InsightSegError(f"{self.name} stopped with status {status}. The end of {self.log}:\n{tail}")
 
     def stop(self) -> None:
+        with self._watchdog:
+            self._watchdog.kill()
         self._process.terminate()
         try:
             self._process.wait(_STOP_SECONDS)

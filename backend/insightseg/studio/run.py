@@ -42,7 +42,8 @@ class Request:
 
 def run_studio(settings: Settings, request: Request) -> None:
     folder = settings.home.resolve() / "studio"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for private in (folder.parent, folder):  # `parents` would make the home, and so the database, readable by all
+        private.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _only_one(folder), _until_stopped(), ExitStack() as running:
         workspace = Workspace(folder)
         plan = workspace.plan(request.images, request.labels)
