@@ -14,19 +14,8 @@ from insightseg.service.context import Context
 from insightseg.service.gate import Lane
 from insightseg_core.errors import StoreError
 
-_BUCKETS = (
-    0.01,
-    0.025,
-    0.05,
-    0.1,
-    0.2,
-    0.6,
-    1,
-    3,
-    10,
-    30,
-    100,
-)  # among them Label Studio's timeouts and fifths of them
+# Among them are Label Studio's timeouts, and fifths of them.
+_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.6, 1, 3, 10, 30, 100)
 
 
 class Metrics(Collector):

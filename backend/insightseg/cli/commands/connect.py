@@ -9,7 +9,7 @@ app = typer.Typer()
 def connect(
     project: Annotated[int, typer.Option(help="The id in the project's address, /projects/ID.")],
     backend_url: Annotated[str, typer.Option(help="The address of `insightseg serve`, as Label Studio sees it.")],
-    memory: Annotated[str | None, typer.Option(help="The memory to use. Default: one of the project's own.")] = None,
+    memory: Annotated[str | None, typer.Option(help="The memory from now on. At first, the project's own.")] = None,
 ) -> None:
     """Wire an existing Label Studio project to the backend. Run it again after a change of address or password."""
     from insightseg.cli.terminal import out, plain

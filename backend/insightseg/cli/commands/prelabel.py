@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from insightseg.cli.terminal import out, plain, print_error, progress
+from insightseg.files import options
 from insightseg_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,10 +26,8 @@ def prelabel(
     view: Annotated[int | None, typer.Option(min=1, help="Only the tasks of this Data Manager tab.")] = None,
     tasks: Annotated[str | None, typer.Option(help="Only these task ids, such as 3,8,20-40.")] = None,
     memory: Annotated[str | None, typer.Option(help="The memory that the project uses from now on.")] = None,
-    vlm: Annotated[
-        str | None, typer.Option(help="gemini, gemini:MODEL or openai:MODEL. Images are sent to it.")
-    ] = None,
-    refine: Annotated[bool, typer.Option("--refine", help="Let the VLM Supervisor check and fix each one.")] = False,
+    vlm: options.Vlm = None,
+    refine: options.Refine = False,
     redo: Annotated[bool, typer.Option("--redo", help="Also predict tasks that count as up to date.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the tasks, and change nothing.")] = False,
 ) -> None:

@@ -2,6 +2,8 @@ from typing import Annotated
 
 import typer
 
+from insightseg.files import options
+
 app = typer.Typer()
 
 
@@ -9,9 +11,7 @@ app = typer.Typer()
 def serve(
     host: Annotated[str, typer.Option(help="Any address but loopback needs INSIGHTSEG_PASSWORD.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 9090,
-    vlm: Annotated[
-        str | None, typer.Option(help="gemini, gemini:MODEL or openai:MODEL. Images are sent to it.")
-    ] = None,
+    vlm: options.Vlm = None,
 ) -> None:
     """Run the ML backend for Label Studio."""
     from insightseg.server.run import run_server
