@@ -18,5 +18,5 @@ def to_markdown(insights: Iterable[Insight]) -> str:
 
 def _literal(text: str) -> str:
     line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
-    escaped = re.sub(r"[\\`*_\[\]<>&#|~]|^[-+]", r"\\\g<0>", line)
+    escaped = re.sub(r"[\\`*_\[\]>&#|~]|^[-+]", r"\\\g<0>", line).replace("<", "&lt;")
     return re.sub(r"^(\d+)([.)])", r"\1\\\2", escaped)

@@ -98,7 +98,8 @@ def test_export_and_import(run, memory, tmp_path):
 def test_text_stays_text_in_a_terminal(run, database):
     text = "[bold]a[/bold] :smile: \x1b]0;title\x07 \udce9\nnext"
     memory = Memory(database, "[red]name")
-    (found,) = teach(memory, deleted("a", 1, text, text, text, labels=(text,), teacher=text, task=text))
+    label = text.partition(" \x1b")[0]  # a label may hold no control character
+    (found,) = teach(memory, deleted("a", 1, text, label, text, labels=(label,), teacher=text, task=text))
     for command in ["list"], ["show", found.id], ["export", "--markdown"]:
         printed = run("insights", *command, "--memory", memory.name)
         assert "[bold]a[/bold] :smile:" in printed.replace("\\", "")
