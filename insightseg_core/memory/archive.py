@@ -1,15 +1,18 @@
 """The file that moves a memory between machines: a zip of JSON, pictures and safetensors.
 
 Members are read by name into memory and checked. Nothing is extracted, unpickled or run.
+Evidence cannot be checked without the models, so it is kept only where an episode's checksum shows it unaltered.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,8 +21,10 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from safetensors import SafetensorError
 
 from insightseg_core.arrays import Floats, unpack
-from insightseg_core.episodes import Source
+from insightseg_core.corrections import Kind
+from insightseg_core.episodes import Episode, Source
 from insightseg_core.errors import InputError, LimitError
+from insightseg_core.guidelines import Rule
 from insightseg_core.images import WORKING_SIDE
 from insightseg_core.limits import MAX_REGIONS
 from insightseg_core.masks import Mask
@@ -30,6 +35,7 @@ from insightseg_core.memory.records import Prepared
 
 FORMAT = 1
 MANIFEST = "insightseg-memory.json"
+CHECKSUM = "sha256"  # of the members before it in its episode's folder
 MAX_MEMBER_BYTES = 64 * 2**20
 MAX_EXPANSION = 20  # an export is not compressed; this leaves room for one that was zipped again
 _MAX_MASK_PIXELS = 2**28  # in the boxes of one episode's masks
@@ -91,14 +97,24 @@ class _Marked(BaseModel, strict=True):
     insights: list[_Name]
 
 
+class _Suppressed(_Marked):
+    xyxy: list[FiniteFloat] = Field(min_length=4, max_length=4)
+
+
 class _Served(BaseModel):
     regions: list[_Marked] = Field(max_length=MAX_REGIONS)
-    suppressed: list[_Marked] = Field(max_length=MAX_REGIONS)
+    suppressed: list[_Suppressed] = Field(max_length=MAX_REGIONS)
+
+
+class _Policy(BaseModel):
+    labels: list[str]
+    rules: list[Rule]
 
 
 class _Body(BaseModel):
     name: str
     shape: tuple[_Side, _Side]
+    policy: _Policy
     served: _Served
     submitted: list[_Marked] = Field(max_length=MAX_REGIONS)
     ignored: list[_Marked] = Field(max_length=MAX_REGIONS)
@@ -115,7 +131,7 @@ class _Episode(BaseModel):
     held: bool
     body: _Body
     lessons: list[_Lesson]
-    evidence: set[EvidencePart]
+    evidence: list[EvidencePart] = Field(max_length=2)
 
 
 class Archive:
@@ -124,6 +140,7 @@ class Archive:
     def __init__(self, members: zipfile.ZipFile, size: int) -> None:
         self._members = members
         self._allowance = MAX_EXPANSION * size + MAX_MEMBER_BYTES
+        self._checksum = hashlib.sha256()
         self.sizes: dict[tuple[str, str], int] = {}
         """The length of each encoder's text, patch and image vectors."""
         data = json.loads(self._read(MANIFEST))
@@ -137,21 +154,26 @@ class Archive:
             self.check_vector(wording.about.encoder, "text", unpack(vector)["text"])
             yield {**wording.model_dump(), "vector": vector}
 
-    def episodes(self) -> Iterator[tuple[Prepared, Learned, bool]]:
-        """Each with whether it was held by a pause."""
+    def episodes(self, *, recompute: bool = False) -> Iterator[tuple[Prepared, Learned, bool]]:
+        """Each with whether it was held by a pause.
+
+        One that was altered comes without evidence and under an encoder that no engine has, so it gets recomputed.
+        """
         for number in range(self.manifest.episodes):
-            folder = f"episodes/{number}"
+            folder, self._checksum = f"episodes/{number}", hashlib.sha256()
             data = json.loads(self._read(f"{folder}/episode.json"))
             about = _Episode.model_validate(data)
             shape, pixels = _check_masks(data["body"]), self._read(f"{folder}/image.webp")
             episode = records.read_episode(about.model_dump(), data["body"], pixels)
             if episode.picture.working_shape != shape:
                 raise ValueError(f"the image in {folder} does not have its masks' size")
-            lessons = []
+            _check_labels(episode, folder)
+            lessons, unchecked = [], f"{about.encoder} unchecked"
             for position, lesson in enumerate(about.lessons):
                 vectors = unpack(self._read(f"{folder}/{position}.safetensors"))
                 for name in ("text", "patch", "image"):
                     self.check_vector(about.encoder, name, vectors[name])
+                    self.check_vector(unchecked, name, vectors[name])
                 if lesson.index >= len(episode.corrections):
                     raise ValueError(f"a lesson in {folder} has no correction")
                 lessons.append(
@@ -159,6 +181,8 @@ class Archive:
                 )
             evidence = {part: unpack(self._read(f"{folder}/{part}.safetensors")) for part in about.evidence}
             learned = Learned(about.encoder, tuple(lessons), evidence, about.analysed)
+            if self._checksum.hexdigest().encode() != self._read(f"{folder}/{CHECKSUM}") or recompute:
+                learned = replace(learned, encoder=unchecked, evidence={})
             yield records.prepare(episode, pixels), learned, about.held
 
     def check_vector(self, encoder: str, name: str, vector: Floats) -> None:
@@ -177,7 +201,9 @@ class Archive:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others inflate with no bound
             raise ValueError(f"{name} has an unsupported compression")
         with self._members.open(member) as file:
-            return file.read(member.file_size)
+            data = file.read(member.file_size)
+        self._checksum.update(data)
+        return data
 
 
 @contextmanager
@@ -206,6 +232,16 @@ def open_archive(path: Path) -> Iterator[Archive]:
         ValueError,
     ) as error:
         raise InputError(f"{path} is not a whole export of a memory: {error!s:.200}") from error
+
+
+def _check_labels(episode: Episode, folder: str) -> None:
+    """What recomputing an episode takes for granted."""
+    drawn, edits = (*episode.served.regions, *episode.submitted), episode.corrections
+    marks = [(it.label, it.mask) for it in (*drawn, *episode.ignored)] + [(it.label, it.mask) for it in edits]
+    if not all(mask and label in episode.policy.labels for label, mask in marks):
+        raise ValueError(f"a region in {folder} is empty, or has a label that its episode lacks")
+    if {it.label for it in edits if it.kind in (Kind.PART_ADDED, Kind.PART_ERASED)} - {it.label for it in drawn}:
+        raise ValueError(f"a part in {folder} belongs to no region")
 
 
 def _check_masks(body: dict[str, Any]) -> tuple[int, ...]:

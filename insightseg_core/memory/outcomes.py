@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from insightseg_core.corrections import Correction, Kind
 from insightseg_core.episodes import Episode
@@ -67,9 +69,18 @@ def tally(kind: Kind, fates: Iterable[tuple[str, int]]) -> Tally:
     return Tally(fired, upheld, overruled)
 
 
-def keeps_being_overruled(since_last_lesson: Sequence[Tally]) -> bool:
+def keeps_being_overruled(firings: Sequence[tuple[float, Tally]], taught: Sequence[float]) -> bool:
+    """`taught` has the time of each episode that taught the insight, and `firings` of each where it fired.
+
+    It takes as many episodes to bring an insight back as to make it stale, so one slip undoes no change of policy.
+    """
+    spells = pairwise((*taught[-STALE_AFTER:], math.inf))
+    return any(_overruled([counts for time, counts in firings if start < time <= end]) for start, end in spells)
+
+
+def _overruled(between_lessons: Sequence[Tally]) -> bool:
     """Whether people undid the insight's work in several episodes, and in most where it fired lately."""
-    lately = since_last_lesson[-STALE_WINDOW:]
+    lately = between_lessons[-STALE_WINDOW:]
     against = sum(2 * episode.overruled >= episode.fired for episode in lately)
     return against >= STALE_AFTER and 2 * against > len(lately)
 

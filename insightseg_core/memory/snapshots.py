@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,6 +26,8 @@ from insightseg_core.memory.records import ID_LENGTH, LessonRecord, Record, Word
 _Subject = tuple[Kind, str, str]  # with the keys of the label and the previous label
 _key = cache(label_key)
 _tally = cache(tally)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,13 +135,14 @@ class Builder:
         encoder: str,
     ) -> Insight:
         first, origins = decided.groups[0].first, [lesson.origin for lesson in lessons]
-        last_taught = next((origin for origin in reversed(origins) if origin.source is Source.PERSON), origins[-1])
-        since = max(last_taught.time, decided.restored_at)
+        teaching = [origin for origin in origins if origin.source is Source.PERSON] or origins
+        taught = list({origin.key: origin.time for origin in teaching}.values())
+        fired = [(record.origin.time, counts) for record, counts in firings if record.origin.time > decided.restored_at]
         if decided.retired:
             state = State.RETIRED
         elif controls.require_approval and not decided.approved:
             state = State.PENDING
-        elif keeps_being_overruled([counts for record, counts in firings if record.origin.time > since]):
+        elif keeps_being_overruled(fired, taught):
             state = State.STALE
         else:
             state = State.ACTIVE
@@ -166,8 +170,13 @@ class Builder:
     ) -> tuple[Insight, ...]:
         """Only people's episodes can contradict a person's insight, and none can one that a person restored."""
         by_people = tuple(episode for episode in episodes if episode.origin.source is Source.PERSON)
-        by_anyone = contradicted(episodes, self._evidence)
-        by_a_person = by_anyone if len(by_people) == len(episodes) else contradicted(by_people, self._evidence)
+        try:
+            by_anyone = contradicted(episodes, self._evidence)
+            by_a_person = by_anyone if len(by_people) == len(episodes) else contradicted(by_people, self._evidence)
+        except (LookupError, TypeError, ValueError) as error:
+            # Pages and commands read a memory without models, so also before an engine has recomputed its evidence.
+            logger.warning("Stale insights may show as active until an older release's evidence is redone (%r)", error)
+            return insights
         return tuple(
             replace(insight, state=State.STALE)
             if insight.state is State.ACTIVE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import tempfile
 import zipfile
@@ -13,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, Table, select
 
 from insightseg_core.errors import InputError
 from insightseg_core.memory import schema
-from insightseg_core.memory.archive import FORMAT, MANIFEST, Archive, open_archive
+from insightseg_core.memory.archive import CHECKSUM, FORMAT, MANIFEST, Archive, open_archive
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.records import Row
@@ -37,10 +38,13 @@ def export_memory(memory: Memory, path: Path, report: Report = lambda *_: None) 
     return count
 
 
-def import_memory(memory: Memory, path: Path, *, merge: bool = False, report: Report = lambda *_: None) -> int:
+def import_memory(
+    memory: Memory, path: Path, *, merge: bool = False, recompute: bool = False, report: Report = lambda *_: None
+) -> int:
     """Read an export, and give the number of episodes stored. The whole file is checked before anything is written.
 
     With `merge` the memory may already have episodes: of two with one key the newer stays, and deletes hold.
+    With `recompute` none of the file's evidence is kept: an engine derives it again from the episodes.
     """
     account = memory.account()
     if account.records and not merge:
@@ -58,7 +62,7 @@ def import_memory(memory: Memory, path: Path, *, merge: bool = False, report: Re
     stored = 0
     with open_archive(path) as archive:
         _import_decisions(memory, archive, fresh=not account.records)
-        for done, (episode, learned, held) in enumerate(archive.episodes(), total + 1):
+        for done, (episode, learned, held) in enumerate(archive.episodes(recompute=recompute), total + 1):
             with writing(memory.database, memory.name) as writer:  # one at a time, so that a running server can write
                 stored += writer.save(episode, learned, held=held and writer.controls.paused)
             report(done, 2 * total)
@@ -112,7 +116,6 @@ def _members(connection: Connection, name: str, report: Report) -> Iterator[tupl
     for number, wording in enumerate(wordings):
         yield f"wordings/{number}.safetensors", wording["vector"]
     for number, episode in enumerate(episodes):
-        folder = f"episodes/{number}"
         (body,), lessons, evidence = (
             rows(table, table.c.key == episode["key"]) for table in (schema.bodies, schema.lessons, schema.evidence)
         )
@@ -120,11 +123,13 @@ def _members(connection: Connection, name: str, report: Report) -> Iterator[tupl
             column: episode[column] for column in ("key", "time", "origin", "image", "encoder", "analysed", "held")
         }
         parts = {"lessons": [row["about"] for row in lessons], "evidence": [row["part"] for row in evidence]}
-        yield f"{folder}/episode.json", json.dumps({**about, "body": body["body"], **parts})
-        yield f"{folder}/image.webp", rows(schema.images, schema.images.c.digest == episode["image"])[0]["data"]
+        files = {
+            "episode.json": json.dumps({**about, "body": body["body"], **parts}).encode(),
+            "image.webp": rows(schema.images, schema.images.c.digest == episode["image"])[0]["data"],
+        }
         for position, lesson in enumerate(lessons):
-            yield f"{folder}/{position}.safetensors", lesson["vectors"]
-            yield f"{folder}/{position}.jpg", lesson["crop"]
-        for part in evidence:
-            yield f"{folder}/{part['part']}.safetensors", part["data"]
+            files |= {f"{position}.safetensors": lesson["vectors"], f"{position}.jpg": lesson["crop"]}
+        files |= {f"{part['part']}.safetensors": part["data"] for part in evidence}
+        files[CHECKSUM] = hashlib.sha256(b"".join(files.values())).hexdigest().encode()
+        yield from ((f"episodes/{number}/{file}", data) for file, data in files.items())
         report(number + 1, len(episodes))

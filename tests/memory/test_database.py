@@ -20,7 +20,8 @@ from insightseg_core.memory.database import FILE_NAME, Database
 from insightseg_core.memory.memory import Memory
 from tests.memory.freeze import FORMATS, contents, format_of
 from tests.memory.making import POSTERS, deleted, make, picture, teach, view
-from tests.support.fakes import fake_engine
+from tests.support.fakes import RED, fake_engine
+from tests.support.fakes import picture as scene
 
 
 def differences(database):
@@ -53,7 +54,8 @@ def test_a_database_of_each_format_opens_whole(fixture, tmp_path):
         assert memory.is_purged(picture("purged").digest)
 
         engine = fake_engine(tmp_path)
-        engine.warm(memory, Policy(("person", "vehicle")))
+        prediction = engine.predict(scene((RED, (10, 10, 40, 70))), Policy(("person", "vehicle")), memory)
+        assert [each.label for each in (*prediction.regions, *prediction.suppressed)] == ["person"]
         assert memory.outdated(engine.perception.encoder) == []
         assert contents(database)["episodes"] == expected["episodes"]
         assert "Never label cyclists." in [each.text for each in memory.snapshot().insights]

@@ -117,7 +117,7 @@ def test_a_suppression_is_overruled_by_drawing_it_and_is_never_upheld(memory, su
     assert counts(insight(memory, found.id)) == expected
 
 
-def test_an_insight_goes_stale_and_comes_back_by_restore_or_a_new_lesson(memory):
+def test_an_insight_goes_stale_and_comes_back_by_restore_or_by_lessons_from_three_episodes(memory):
     (found,) = teach(memory, deleted("a", 0))
 
     def state_after(*made):
@@ -131,7 +131,8 @@ def test_an_insight_goes_stale_and_comes_back_by_restore_or_a_new_lesson(memory)
     assert state_after(*(redrawn(f"r{n}", n, found.id) for n in (25, 26))) is State.ACTIVE
     assert state_after(redrawn("r27", 27, found.id)) is State.STALE
     assert state_after(deleted("robot", 28, source=Source.SUPERVISOR)) is State.STALE
-    assert state_after(deleted("b", 29)) is State.ACTIVE
+    assert state_after(deleted("slip", 29), make("two slips", 30, [region(), region(box=RIGHT)])) is State.STALE
+    assert state_after(deleted("b", 31)) is State.ACTIVE
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,19 @@
 """Steering, through the engine: annotators delete pink shapes, which the detector takes for people."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from insightseg.pages.purge import purge_image
+from insightseg_core.arrays import pack
 from insightseg_core.episodes import Origin, Review, Source
 from insightseg_core.guidelines import Policy
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import State
 from insightseg_core.memory.steering import Steering
 from insightseg_core.memory.transfer import export_memory, import_memory
+from tests.memory.test_transfer import rewrite
 from tests.support.fakes import PINK, RED, fake_engine, picture, region
 
 POLICY = Policy(("person",))
@@ -81,6 +86,47 @@ def test_when_the_policy_flips_the_old_insight_goes_stale(engine, memory, served
     assert not suppresses(engine, memory)
     Steering(memory).restore(found.id)
     assert memory.snapshot().insights[0].state is State.ACTIVE
+
+
+def test_one_slip_does_not_bring_back_an_overruled_insight(engine, memory):
+    teach(engine, memory, range(8))
+    for seed in range(10, 18):
+        review(engine, memory, seed, [WALKER, RIDER])
+    review(engine, memory, 18, [WALKER])
+    assert not suppresses(engine, memory)
+
+
+def test_evidence_in_an_older_releases_arrays_is_read_past_and_then_recomputed(engine, memory, monkeypatch, caplog):
+    save = memory.save
+
+    def save_as_before(episode, learned):
+        renamed = {part: {f"old_{k}": v for k, v in arrays.items()} for part, arrays in learned.evidence.items()}
+        return save(episode, replace(learned, encoder="an older release", evidence=renamed))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "save", save_as_before)
+        patch.setattr(memory, "outdated", lambda _: [])
+        for seed in range(5):
+            image = picture((RED, WALKER), seed=seed) if seed else scene(seed)
+            engine.learn(Review(Origin(f"e{seed}", seed), image, POLICY, (region("person", WALKER),)), memory)
+    (found,) = memory.snapshot().insights
+    assert "older release" in caplog.text
+    assert suppresses(engine, memory)
+    assert [each.id for each in memory.snapshot().insights] == [found.id]
+
+
+@pytest.mark.parametrize("part", ["regions", "pixels"])
+def test_altered_evidence_in_an_import_is_recomputed(engine, memory, tmp_path, part):
+    teach(engine, memory)
+    export_memory(memory, path := tmp_path / "m.zip")
+    rewrite(path, f"episodes/1/{part}.safetensors", pack({"cause": np.full(3, 99), "edge_label": np.zeros(2)}))
+    import_memory(copy := Memory(memory.database, "copy"), path)
+    import_memory(distrusted := Memory(memory.database, "distrusted"), path, recompute=True)
+    assert copy.outdated(engine.perception.encoder) == ["e1"]
+    assert len(distrusted.outdated(engine.perception.encoder)) == 4
+    for imported in (copy, distrusted):
+        assert suppresses(engine, imported)
+        assert imported.snapshot().digest == memory.snapshot().digest
 
 
 def test_the_supervisor_cannot_make_a_persons_insight_stale(engine, memory):

@@ -78,6 +78,9 @@ def test_a_memory_in_use_takes_an_import_only_as_a_merge(database, exported):
         (LAST, lambda data: data.update(time="NaN"), "time"),
         (LAST, lambda data: data["lessons"][0].update(index=5), "has no correction"),
         (LAST, lambda data: data["body"]["submitted"][0].update(note=5), "note"),
+        (LAST, lambda data: data["body"]["policy"].update(labels=["car"]), "label that its episode lacks"),
+        (LAST, lambda data: data["body"]["submitted"][0]["mask"].update(counts=[48 * 96]), "is empty"),
+        (LAST, lambda data: data["body"]["policy"].update(rules=[{"text": 5}]), "policy.rules"),
         (LAST, lambda data: data["body"]["submitted"][0]["mask"].update(size=[12_000, 12_000]), "image's size"),
         ("episodes/1/image.webp", b"<html>", "not an image"),
         ("episodes/1/regions.safetensors", b"\x80\x04K\x01.", "not a whole export"),  # a pickle

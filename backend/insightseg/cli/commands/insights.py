@@ -186,6 +186,7 @@ def import_(
     file: Annotated[Path, typer.Argument(help="A file that `insights export` wrote.")],
     memory: MemoryName = "default",
     merge: Annotated[bool, typer.Option("--merge", help="Add to a memory that already has episodes.")] = False,
+    recompute: Annotated[bool, typer.Option("--recompute", help="Trust none of the file's evidence.")] = False,
 ) -> None:
     """Read an exported memory."""
     from insightseg_core.memory.transfer import import_memory
@@ -193,7 +194,11 @@ def import_(
     with _steering(memory, must_exist=False) as steering, progress() as bar:
         task = bar.add_task("Checking and importing")
         count = import_memory(
-            steering.memory, file, merge=merge, report=lambda done, n: bar.update(task, completed=done, total=n)
+            steering.memory,
+            file,
+            merge=merge,
+            recompute=recompute,
+            report=lambda done, n: bar.update(task, completed=done, total=n),
         )
     _say(f"Episodes imported into memory {memory!r}: {count}.")
 
