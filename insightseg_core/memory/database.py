@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,8 @@ class Database:
         try:
             self.upgrade(_MIGRATIONS, "memory_format")
             if self.is_sqlite:
-                self._use_wal()  # only now, so that a newer file stays untouched
+                with self._alone():
+                    self._pragma("journal_mode = WAL")  # only now, so that a newer file stays untouched
         except BaseException:
             self.close()
             raise
@@ -81,7 +82,7 @@ class Database:
                     f"{self.name} was written by a newer InsightSeg ({version_table} {found}; this one reads up to "
                     f"{known[0]}). It is untouched: upgrade InsightSeg to open it"
                 )
-            with self.write() as connection:
+            with self._alone(), self.write() as connection:
                 if not self.is_sqlite:
                     connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
                 config.attributes["connection"] = connection
@@ -95,10 +96,10 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
-    def _use_wal(self) -> None:
+    def _alone(self) -> AbstractContextManager[object]:
+        """SQLite's switch to WAL does not queue: it fails at once if another process is migrating or switching."""
         try:
-            with FileLock(f"{self.engine.url.database}.lock"):  # SQLite does not queue for this switch
-                self._pragma("journal_mode = WAL")
+            return FileLock(f"{self.engine.url.database}.lock").acquire() if self.is_sqlite else nullcontext()
         except OSError as error:
             raise StoreError(f"cannot write beside the database {self.name}: {error.strerror}") from error
 
