@@ -1,0 +1,1 @@
+"""How much of an annotator's work memory removes, beside the stateless peer."""

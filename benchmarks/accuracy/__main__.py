@@ -1,0 +1,52 @@
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks.accuracy import conditions
+from benchmarks.accuracy.trial import Trial
+from benchmarks.speed.rig import ImageSet, say
+from insightseg import assembly
+from insightseg.settings import Settings
+from insightseg_core.memory.database import Database
+from insightseg_core.pipeline import Engine
+
+ROWS = {
+    "taught": conditions.taught,
+    "flip": conditions.flipped,
+    "bounded": conditions.bounded,
+    "ceiling": conditions.ceiling,
+    "cross-validation": conditions.cross_validated,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description="Score memory beside the peer.")
+    parser.add_argument("datasets", type=Path, help="holds a folder for each set, with teach and test parts")
+    parser.add_argument("peer", type=Path, help="the stateless pipeline: takes IMAGES LABELS OUT and writes COCO")
+    parser.add_argument("--rows", nargs="+", choices=["peer", *ROWS], default=["peer", *list(ROWS)[:-1]])
+    parser.add_argument("--sets", nargs="+", default=["streets", "outfits", "field", "everyday"])
+    parser.add_argument("--home", type=Path, help="keeps converted models, cached features and the peer's answers")
+    given = parser.parse_args()
+
+    table: dict[str, dict[str, str]] = {}
+    for name in given.sets:
+        with tempfile.TemporaryDirectory(prefix="insightseg-accuracy-") as scratch:
+            home = given.home or Path(scratch)
+            engine = Engine(assembly.build_perception(Settings.load(home=home)))
+            trial = Trial(ImageSet(given.datasets / name), engine, Database.in_folder(Path(scratch)))
+            for row in given.rows:
+                if row == "peer":
+                    figures = trial.peer(given.peer, home / f"peer-{name}.json")
+                    cells = {"Stateless peer: gIoU / fixes": conditions.cell(figures)}
+                else:
+                    cells = ROWS[row](trial)
+                for title, cell in cells.items():
+                    say(f"{name}: {title}: {cell}")
+                    table.setdefault(title, {})[name] = cell
+    print("| |", " | ".join(given.sets), "|\n|---|" + "---|" * len(given.sets))
+    for title, cells in table.items():
+        print(f"| {title} |", " | ".join(cells.get(name, "") for name in given.sets), "|")
+
+
+if __name__ == "__main__":
+    main()

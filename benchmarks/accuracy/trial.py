@@ -1,0 +1,62 @@
+"""One data set, with throwaway memories to teach and its test images to score."""
+
+import subprocess
+import sys
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.speed.rig import ImageSet
+from insightseg.files.batch import Failures
+from insightseg.files.dataset import read_dataset
+from insightseg_core.episodes import Origin, Review
+from insightseg_core.evaluation.metrics import score_image, summarise
+from insightseg_core.images import Picture
+from insightseg_core.labelled import Truth
+from insightseg_core.memory.database import Database
+from insightseg_core.memory.memory import Memory
+from insightseg_core.pipeline import Engine
+from insightseg_core.regions import Prediction, Region
+
+Labelled = tuple[Picture, Truth]
+
+
+class Trial:
+    def __init__(self, images: ImageSet, engine: Engine, database: Database) -> None:
+        self.images, self.engine, self._database = images, engine, database
+        teach, test = (
+            read_dataset(images.folder / part, images.folder / f"{part}.json", Failures()) for part in ("teach", "test")
+        )
+        self.policy = teach.policy(None, images.guidelines)
+        self.teach, self.test = ([example.load(self.policy) for example in part.examples] for part in (teach, test))
+
+    def new_memory(self) -> Memory:
+        return Memory(self._database, uuid.uuid4().hex)
+
+    def learn(self, memory: Memory, labelled: Sequence[Labelled], *, live: bool = False) -> Memory:
+        """As `learn` does; or, if `live`, as an annotator who corrects what the memory so far serves."""
+        for position, (picture, truth) in enumerate(labelled, len(memory.origins())):
+            served = self.engine.predict(picture, self.policy, memory) if live else None
+            origin = Origin(str(position), position)
+            self.engine.learn(Review(origin, picture, self.policy, truth.regions, served, truth.ignored), memory)
+        return memory
+
+    def predict(self, memory: Memory | None, labelled: Sequence[Labelled] = ()) -> list[Prediction]:
+        return [self.engine.predict(picture, self.policy, memory) for picture, _ in labelled or self.test]
+
+    def score(self, predicted: Sequence[Sequence[Region]], labelled: Sequence[Labelled] = ()) -> dict[str, float]:
+        pairs = zip(labelled or self.test, predicted, strict=True)
+        return summarise(score_image(p.shape, truth.regions, regions, truth.ignored) for (p, truth), regions in pairs)
+
+    def figures(self, memory: Memory | None, labelled: Sequence[Labelled] = ()) -> dict[str, float]:
+        return self.score([prediction.regions for prediction in self.predict(memory, labelled)], labelled)
+
+    def peer(self, script: Path, out: Path) -> dict[str, float]:
+        """The peer keeps no state, so its answers are kept in `out` for later runs."""
+        test = self.images.folder / "test"
+        if not out.exists():
+            command = [sys.executable, script, test, ",".join(self.policy.labels), out]
+            subprocess.run(command, check=True, capture_output=True)
+        answers = (example.load(self.policy) for example in read_dataset(test, out, Failures()).examples)
+        regions = {picture.digest: answer.regions for picture, answer in answers}
+        return self.score([regions[picture.digest] for picture, _ in self.test])
