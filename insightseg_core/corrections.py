@@ -18,6 +18,7 @@ from insightseg_core.regions import Region
 _PART_WIDTH = 0.008  # of the image's diagonal: anything thinner is a matter of where the edge runs
 _PART_AREA = 0.001  # of the image; or `_PART_SHARE` of the region, for small ones
 _PART_SHARE = 0.2
+_SAME_BOX = 0.35  # IoU
 
 
 class Kind(StrEnum):
@@ -100,7 +101,7 @@ def find_corrections(
             corrections.append(Correction(Kind.MISSED, new.label, new.mask, note=new.note))
     for old in gone:
         if not any(old is other for other in relabelled):
-            lost = old.mask - after[old.label]
+            lost = old.mask if old.box_only else old.mask - after[old.label]
             corrections.append(Correction(Kind.FALSE, old.label, lost, note=old.note, insights=old.insights))
 
     for label in labels:
@@ -138,6 +139,8 @@ def solid_parts(change: Mask, least_area: float) -> list[Mask]:
 
 def _survives(region: Region, others: Sequence[Region], their_pixels: Mask) -> bool:
     """Whether the other side has this object too: it covers half of it, or has a region that lies on it."""
+    if region.box_only:  # boxes of different objects overlap freely, so each must have a counterpart of its own
+        return any(o.label == region.label and o.mask.iou(region.mask) >= _SAME_BOX for o in others)
     if 2 * region.mask.overlap(their_pixels) >= region.mask.area:
         return True
     for other in others:

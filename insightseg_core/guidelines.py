@@ -22,7 +22,7 @@ _TAGS = "|".join(
     (*_BLOCKS, "ul", "ol", "table", "td", "th", "tbody", "thead", "a", "b", "i", "u", "em", "strong", "span", "img")
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
-_HEADING_MARK = "\N{SECTION SIGN}\N{SECTION SIGN}"
+_TAG_MARK = "\ue000"  # a private-use character
 
 
 def label_key(label: str) -> str:
@@ -69,6 +69,11 @@ class Policy:
     def rules_for(self, label: str) -> tuple[Rule, ...]:
         return tuple(rule for rule in self.rules if rule.label in (None, label))
 
+    def renamed(self, labels: tuple[str, ...]) -> Policy:
+        """The same policy with other names for its labels, in order."""
+        names = dict(zip(self.labels, labels, strict=True))
+        return Policy(labels, tuple(Rule(rule.text, rule.label and names[rule.label]) for rule in self.rules))
+
     def to_json(self) -> dict[str, Any]:
         return {"labels": list(self.labels), "rules": [asdict(rule) for rule in self.rules]}
 
@@ -96,31 +101,33 @@ def _parse_rules(guidelines: str, policy: Policy) -> list[Rule]:
     if len(guidelines) > MAX_GUIDELINE_BYTES:
         raise LimitError(f"guidelines are limited to {MAX_GUIDELINE_BYTES >> 20} MiB")
     rules: list[Rule] = []
-    label = None
+    label, label_level = None, 0
     for line in _lines(guidelines):
-        title = line.removeprefix(_HEADING_MARK).strip(" :")
+        tag, _, text = line.rpartition(_TAG_MARK)
+        title, level = text.strip(" :"), int(tag[1]) if tag in _HEADINGS else 0
         named = policy.find(title) or policy.find(title.removesuffix("s"))
-        if named or line.startswith(_HEADING_MARK):
-            label = named
-        else:
-            rules.append(Rule(line, label))
+        if named and tag != "li":
+            label, label_level = named, level
+        elif level and not 0 < label_level < level:  # a heading below a label's heading is still about that label
+            label = None
+        elif text.strip() and not (level or named):
+            rules.append(Rule(text.strip(" •"), label))
     return rules
 
 
 def _lines(guidelines: str) -> list[str]:
+    """The text's lines. That of a heading or a list item starts with its tag and `_TAG_MARK`."""
     markup = _CONTROL.sub(" ", "\n".join(guidelines.splitlines())).replace("\N{NO-BREAK SPACE}", " ")
     if not markup.lstrip().startswith("<"):
-        text = re.sub(
-            rf"<(?!/?(?:{_TAGS})\b)", "&lt;", markup, flags=re.IGNORECASE
-        )  # "<trailers>" is a word, not a tag
-        markup = MarkdownIt().enable("table").render(text)
+        stray = re.compile(rf"(?<!\\)<(?!/?(?:{_TAGS})\b)", re.IGNORECASE)  # "<trailers>" is a word, not a tag
+        markup = MarkdownIt().enable("table").render(stray.sub("&lt;", markup))
     page = lxml.html.document_fromstring(f"{markup}<p></p>".encode(), lxml.html.HTMLParser(encoding="utf-8"))
     for hidden in list(page.iter("head", "script", "style")):
         hidden.drop_tree()
     for cell in page.iter("td", "th"):
         cell.tail = " " if cell.getnext() is None else ": "
     for element in page.iter(*_BLOCKS):
-        mark = _HEADING_MARK if element.tag in _HEADINGS else ""
+        mark = f"{element.tag}{_TAG_MARK}" if element.tag in (*_HEADINGS, "li") else ""
         element.text = f"\N{PARAGRAPH SEPARATOR}{mark}{element.text or ''}"
         element.tail = f"\N{PARAGRAPH SEPARATOR}{element.tail or ''}"
     parts = re.split(r"\u2029|(?<=[.!?:])\n|\n(?=[A-Z•]|\d+[.)] )", page.text_content())

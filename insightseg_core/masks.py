@@ -151,7 +151,8 @@ class Mask:
         crop = Image.fromarray(self.window((sx, sy, ex, ey)).view(np.uint8) * np.uint8(255))
         box = source[0] - sx, source[1] - sy, min(source[2], ex) - sx, min(source[3], ey) - sy
         cover = np.asarray(crop.resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR, box))
-        return Mask.from_crop(shape, y0, x0, cover >= min(128, cover.max()))
+        level = 128 if cover.max() == 255 else cover.max() // 2  # lower for a region too thin to fill any pixel
+        return Mask.from_crop(shape, y0, x0, cover > level if cover.any() else np.ones_like(cover))
 
     def to_rle(self) -> dict[str, Any]:
         """Compressed COCO run lengths, ready for JSON."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ from insightseg_core.reviews import build_episode, check_review
 
 _MOST_JUDGES = 16  # kept in RAM, one for each memory and set of labels in use
 
+logger = logging.getLogger(__name__)
+
 
 class Engine:
     """Safe to call from several threads. Masks, boxes and points are in the pixels of the full-size picture."""
@@ -50,7 +53,7 @@ class Engine:
         self._local = LocalWorker(perception)
         self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
         self._judges: dict[str, tuple[str, Judge]] = {}
-        self._fitting = threading.Lock()
+        self._fitting, self._reencoding = threading.Lock(), threading.Lock()
 
     @property
     def name(self) -> str:
@@ -74,7 +77,12 @@ class Engine:
         first, best = passes.first.resized(picture.shape), passes.best.without_overlaps().resized(picture.shape)
         if memory and passes.issue_counts and passes_gate(passes.issue_counts[: passes.best_pass + 1]):
             origin = Origin(f"supervisor-{picture.digest}", time.time(), "Supervisor", Source.SUPERVISOR, picture.name)
-            self.learn(Review(origin, picture, policy, best.regions, first), memory)
+            try:
+                self.learn(Review(origin, picture, policy, best.regions, first), memory)
+            except VlmError as error:  # the episode is stored and will be analysed later; the passes are paid for
+                if error.stops_batch:
+                    raise
+                logger.warning("%s", error)
         return replace(passes, first=first, best=best)
 
     def segment(
@@ -138,15 +146,19 @@ class Engine:
             self._judge(memory, snapshot, latest.policy)
 
     def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
+        present = recalled.policy
         if self._worker is None:
-            return self._local.propose(picture, policy, recalled).without_overlaps()
-        proposed = self._worker.propose(picture, policy, recalled)
-        return self._local.check(picture, policy, recalled, proposed).without_overlaps()
+            prediction = self._local.propose(picture, present, recalled)
+        else:
+            prediction = self._local.check(picture, present, recalled, self._worker.propose(picture, present, recalled))
+        return prediction.without_overlaps().relabelled(dict(zip(present.labels, policy.labels, strict=True)))
 
     def _recall(
         self, picture: Picture, policy: Policy, memory: Memory | None = None, mode: RecallMode = "patch"
     ) -> Recollection:
         snapshot = self._snapshot(memory) if memory else None
+        if memory:  # a project's config may go on using a label's old name after the memory's was changed
+            policy = policy.renamed(memory.account().controls.present_names(policy.labels, time.time()))
         return Recollection(
             memory_name=memory.name if memory else "",
             snapshot=snapshot,
@@ -201,8 +213,11 @@ class Engine:
     def _reencode(self, memory: Memory) -> None:
         """Recompute the vectors that other models made, keeping each lesson's words."""
         encoder = self.perception.encoder
-        for episode in filter(None, map(memory.episode, memory.outdated(encoder))):
-            key = episode.origin.key
-            lessons = draw_lessons(self.perception, episode, memory.directives(key))
-            evidence = gather_evidence(self.perception, episode)
-            memory.relearn(episode.origin, Learned(encoder, lessons, evidence, key not in memory.unanalysed()))
+        if not memory.outdated(encoder):
+            return
+        with self._reencoding:
+            for episode in filter(None, map(memory.episode, memory.outdated(encoder))):
+                key = episode.origin.key
+                lessons = draw_lessons(self.perception, episode, memory.directives(key))
+                evidence = gather_evidence(self.perception, episode)
+                memory.relearn(episode.origin, Learned(encoder, lessons, evidence, key not in memory.unanalysed()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -95,21 +96,25 @@ class Prediction:
             Usage(**data["usage"]),
         )
 
+    def relabelled(self, names: Mapping[str, str]) -> Prediction:
+        regions = tuple(replace(region, label=names[region.label]) for region in self.regions)
+        suppressed = tuple(replace(gone, label=names[gone.label]) for gone in self.suppressed)
+        return replace(self, regions=regions, suppressed=suppressed)
+
     def without_overlaps(self) -> Prediction:
         """Best first, with each pixel in one region. A region that better ones mostly cover is a duplicate."""
         placed: list[Region] = []
         for region in sorted(self.regions, key=lambda region: -region.score):
-            mask = region.mask
-            for other in placed:
+            mask, behind = region.mask, []
+            for index, other in enumerate(placed):
                 if not (region.box_only or other.box_only) and (shared := mask.overlap(other.mask)):
-                    if (
-                        region.label != other.label
-                        and 2 * region.mask.area < other.mask.area
-                        and 2 * shared > mask.area
-                    ):
-                        placed[placed.index(other)] = replace(other, mask=other.mask - mask)  # a small thing in front
+                    small = region.label != other.label and 2 * region.mask.area < other.mask.area
+                    if small and 2 * shared > mask.area:  # a small thing in front of a large one
+                        behind.append(index)
                     else:
                         mask -= other.mask
             if mask and mask.area >= _LEAST_OWN_SHARE * region.mask.area:
+                for index in behind:
+                    placed[index] = replace(placed[index], mask=placed[index].mask - mask)
                 placed.append(replace(region, mask=mask))
         return replace(self, regions=tuple(placed))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from insightseg_core.corrections import find_corrections
+from insightseg_core.corrections import Kind, find_corrections
 from insightseg_core.episodes import Episode, Review
 from insightseg_core.errors import InputError
 from insightseg_core.limits import check_regions
@@ -41,4 +41,15 @@ def build_episode(review: Review, served: Prediction) -> Episode:
         for side in (served.regions, submitted)
     )
     corrections = tuple(find_corrections(shape, before, after, ignored))
+    erased = [edit for edit in corrections if edit.kind is Kind.FALSE]
+    specks = [  # what an eraser left of a region is no object
+        r
+        for r in submitted
+        for old in served.regions
+        if r.id
+        and r.id == old.id
+        and 20 * r.mask.area < old.mask.area
+        and any(e.mask.overlap(old.mask) for e in erased)
+    ]
+    submitted = tuple(r for r in submitted if not any(r is speck for speck in specks))
     return Episode(review.origin, review.picture, review.policy, served, submitted, ignored, corrections)

@@ -5,21 +5,25 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from insightseg_core.guidelines import Rule
-from insightseg_core.perception.vocabulary import classes_named
+from insightseg_core.perception.vocabulary import classes_named, spoken
 
 _EXCLUDES = re.compile(r"(do not|don't|never) (label|mark|annotate|segment) |(exclude|ignore|skip) ")
 _RIDING = re.compile(r"\b(?:riding|rides|ride|riders? (?:of|on)) (?:on )?(?:an? |the )?(\w+)")
 _RIDERS = {"cyclist": "bicycle", "bicyclist": "bicycle", "motorcyclist": "motorcycle"}
-_EXCEPTION = re.compile(r"\b(unless|except|but|if|when|only)\b")
+_EXCEPTION = re.compile(r"\b(unless|except|but|if|when|only|not|as|(?<!rider )(?<!riders )of)\b|n't")
 
 
 @lru_cache(maxsize=1024)
-def excluded_mounts(rules: Sequence[Rule], classes: Sequence[str]) -> tuple[int, ...]:
+def excluded_mounts(label: str, rules: Sequence[Rule], classes: Sequence[str]) -> tuple[int, ...]:
     """The indexes of the classes whose riders the rules leave out, as in "Do not label a person riding a bicycle"."""
+    own = spoken(label)
+    if any(rider in own for rider in (*_RIDERS, "rider")):
+        return ()
     mounts: list[str] = []
     for rule in rules:
         for sentence in re.split(r"[.;] ", rule.text.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")):
-            if _EXCLUDES.match(sentence) and not _EXCEPTION.search(sentence):
+            sentence = sentence.rstrip(".").removesuffix(f" as {own}").removesuffix(f" as {own}s")
+            if (verb := _EXCLUDES.match(sentence)) and not _EXCEPTION.search(sentence, verb.end()):
                 mounts += _RIDING.findall(sentence)
                 mounts += [mount for rider, mount in _RIDERS.items() if re.search(rf"\b{rider}s?\b", sentence)]
     return tuple(sorted({classes.index(name) for mount in mounts for name in classes_named(mount, classes)}))

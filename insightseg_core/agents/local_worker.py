@@ -46,7 +46,7 @@ class LocalWorker:
         """A renamed label still means what it meant before."""
         classes = dict.fromkeys(name for word in (label, *former_names) for name in self._perception.classes_for(word))
         known = tuple(name for name in classes if not name.startswith(ASKED))
-        mounts = excluded_mounts(policy.rules_for(label), self._perception.detector.classes)
+        mounts = excluded_mounts(label, policy.rules_for(label), self._perception.detector.classes)
         return Meaning(known or tuple(classes), mounts)
 
     def check(self, picture: Picture, policy: Policy, recalled: Recollection, other: Prediction) -> Prediction:
@@ -78,6 +78,9 @@ class _Pass:
         regions = self._outline(self._choose())
         proposed, doubt = self._from_memory()
         regions += proposed
+        # Finding nothing is no comfort where only the open detector or proposals looked.
+        unsure = {label for label, names in self.classes.items() if all(name.startswith(ASKED) for name in names)}
+        doubt += len(unsure - {region.label for region in regions})
         edits = self.doubt + doubt + _OUTLINE_EDITS * len(regions)
         return Prediction(self.picture.working_shape, tuple(regions), tuple(self.suppressed), 1 / (1 + edits))
 

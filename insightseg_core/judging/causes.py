@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Set
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,8 +73,12 @@ class Witness:
 
     def position(self, label: str) -> int | None:
         """The index by which this episode's arrays name a label, if its annotator was asked for that label."""
-        key = label_key(label)
-        return next((index for index, own in enumerate(self.taught.labels) if label_key(own) == key), None)
+        return _positions(self.taught.labels).get(label_key(label))
+
+
+@lru_cache(maxsize=64)
+def _positions(labels: tuple[str, ...]) -> dict[str, int]:
+    return {label_key(label): index for index, label in enumerate(labels)}
 
 
 def spread(count: int, limit: int) -> list[int]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,19 +19,22 @@ _SAMPLES = 900  # an episode
 _MOST_SAMPLES = 16_000  # a fit
 _SURE = 8.0  # SAM's logits are cut off here
 _CUE_RIDGE, _PATCH_RIDGE = 0.01, 3.0
-_CUES = 7
+_CUES = 8
 _LEAST_EPISODES = 4
 _SURENESS, _LEAST_GAIN = 1.0, 0.0005  # a held-out gain in IoU must pass this many standard errors, by this much
 _LEAN = 1.2  # IoU gains from a pixel that is inside a little less often than not
 
 
 def _cues(outline: Outline) -> list[Floats]:
-    """Maps, each from -1 to 1, of how far inside SAM's mask a pixel lies, on several scales."""
+    """Maps, each from -1 to 1, of how far inside SAM's mask a pixel lies, on several scales, and if in a hole of it."""
     inside = (outline.logits > 0).astype(np.float32) * 2 - 1
     size = math.sqrt(max(int((outline.logits > 0).sum()), 1))
     near = [blur(inside, sigma) for sigma in (1, 2, 1 + 0.04 * size)]
+    filled = np.zeros(inside.shape, np.uint8)
+    outer = cv2.findContours((inside > 0).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    holes = (cv2.drawContours(filled, outer, -1, 1, cv2.FILLED) * (inside < 0)).astype(np.float32)
     rims = [1 - np.abs(near[0]), 1 - np.abs(near[2])]
-    return [outline.logits.clip(-_SURE, _SURE) / _SURE, *near, *rims, np.ones_like(inside)]
+    return [outline.logits.clip(-_SURE, _SURE) / _SURE, *near, *rims, holes, np.ones_like(inside)]
 
 
 def sample_edges(

@@ -69,7 +69,8 @@ class _Gatherer:
     def gather(self) -> Mapping[EvidencePart, Arrays]:
         objects, rng = self.objects, np.random.default_rng(code(self.picture.digest))
         known = objects.among({*self.meant, DRAWN})
-        strangers = np.flatnonzero(~known & (objects.scores >= 0.4))[:_MOST_STRANGERS]
+        matching = ious(objects.xyxy, self.true_boxes).max(axis=1, initial=0) > 0.5
+        strangers = np.flatnonzero(~known & (objects.scores >= np.where(matching, LEAST_SCORE, 0.4)))[:_MOST_STRANGERS]
         chosen = np.sort(np.concatenate([np.flatnonzero(known & (objects.scores >= LEAST_SCORE)), strangers]))
         outlines = self._outlines(chosen, known)
         verdicts = [self._verdict(index, outlines.get(index), bool(known[index])) for index in chosen.tolist()]

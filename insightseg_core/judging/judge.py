@@ -125,7 +125,7 @@ def fit_judge(snapshot: Snapshot, meanings: Mapping[str, Meaning]) -> Arrays:
 
     arrays: dict[str, NDArray[Any]] = {}
     wanting = [label for label, fit in fits.items() if fit.wants_proposals()]
-    asked = [w for w in witnesses if all(w.position(label) is not None for label in wanting)] if wanting else []
+    asked = [w for w in witnesses if any(w.position(label) is not None for label in wanting)]
     if episodes := _pixel_evidence(snapshot, asked, wanting, with_empty=True):
         weights, held_out = fit_scene(episodes, wanting)
         for column, label in enumerate(wanting, 1):

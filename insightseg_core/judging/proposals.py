@@ -77,6 +77,9 @@ def fit_scene(episodes: Sequence[tuple[Witness, Arrays]], labels: Sequence[str])
         target = sum((part["label"] == witness.position(label)) * (i + 1) for i, label in enumerate(labels))
         weight = witness.weight[part["cause"]]
         extra = {"target": np.asarray(target), "weight": weight, "episode": np.full(len(weight), episode)}
+        # An episode says nothing about a label that its annotator was not asked for.
+        unasked = np.array([witness.position(label) is None for label in labels])
+        extra["offset"] = np.tile(np.where(unasked, np.float32(-30), np.float32(0)), (len(weight), 1))
         parts.append(take({**part, **extra}, weight > 0))
     samples = join(parts)
     stride = max(math.ceil(len(samples["share"]) / _MOST_SAMPLES), 1)
@@ -90,16 +93,18 @@ def fit_scene(episodes: Sequence[tuple[Witness, Arrays]], labels: Sequence[str])
     ridge = np.full(features.shape[1], _PATCH_RIDGE, np.float32)
     ridge[:_CUES] = _CUE_RIDGE
 
-    shown = np.unique(samples["episode"][target > 0])
-    if len(shown) >= _FOLDS:
-        fold = np.searchsorted(shown, samples["episode"]) % _FOLDS
-    else:  # too few images to hold one out, so squares of each stand in
-        fold = (samples["xy"] // 24).sum(axis=1) % _FOLDS
-    weights, guess = np.zeros((features.shape[1], len(labels)), np.float32), np.zeros(len(target), np.int64)
+    # Folds are images; but where a label is in too few to hold one out, squares of those images stand in.
+    shown = [np.unique(samples["episode"][target == column]) for column in range(1, len(labels) + 1)]
+    fold = np.searchsorted(np.unique(np.concatenate(shown)), samples["episode"]) % _FOLDS
+    scarce = np.isin(samples["episode"], [episode for own in shown if len(own) < _FOLDS for episode in own])
+    fold[scarce] = (samples["xy"][scarce] // 24).sum(axis=1) % _FOLDS
+    offset, guess = samples["offset"], np.zeros(len(target), np.int64)
+    weights = start = np.zeros((features.shape[1], len(labels)), np.float32)
     for held in range(_FOLDS):
-        weights = fit_logits(features[fold != held], target[fold != held], weight[fold != held], ridge, weights * 0)
-        guess[fold == held] = _decide(features[fold == held] @ weights)
-    return fit_logits(features, target, weight, ridge, weights), {**samples, "guess": guess}
+        rest = fold != held
+        weights = fit_logits(features[rest], target[rest], weight[rest], ridge, start, offset[rest].T)
+        guess[~rest] = _decide(features[~rest] @ weights + offset[~rest])
+    return fit_logits(features, target, weight, ridge, weights, offset.T), {**samples, "guess": guess}
 
 
 def _decide(logits: Floats) -> NDArray[Any]:

@@ -4,7 +4,9 @@ That happens when finished labels are learned in bulk: a newly wanted object is 
 served it. For each insight, a vote from the time of its last lesson judges the episodes that follow.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from insightseg_core.judging.vote import fit_vote, gather_rows, likeness, take
 from insightseg_core.memory.model import EvidencePart, Taught
 
 _BEFORE, _AFTER = 30, 15  # episodes on each side of the last lesson
+_MOST_BLOCKS = 3  # of `_AFTER` episodes
 _MOST_VOTERS = 250
 _NEAREST = 5  # a candidate is an insight's business if one of this many most similar edits belongs to it
 _LEAST_EPISODES, _LEAST_SHARE = 3, 0.75
@@ -23,13 +26,14 @@ _verdicts: dict[int, bool] = {}
 
 
 def contradicted(episodes: Sequence[Taught], evidence: Callable[[Taught, EvidencePart], Arrays | None]) -> set[str]:
-    last = {insight: index for index, taught in enumerate(episodes) for insight in taught.insight_of.values()}
-    stale = set()
-    for insight, index in last.items():
-        before, after = episodes[max(index + 1 - _BEFORE, 0) : index + 1], episodes[index + 1 : index + 1 + _AFTER]
-        if len(after) < _LEAST_EPISODES:
-            continue
-        key = hash((insight, *((t.digest, t.labels, *t.insight_of.values()) for t in (*before, *after))))
+    lessons: defaultdict[str, list[int]] = defaultdict(list)
+    for index, taught in enumerate(episodes):
+        for insight in set(taught.insight_of.values()):
+            lessons[insight].append(index)
+
+    def holds(insight: str, index: int, after: Sequence[Taught]) -> bool:
+        before = episodes[max(index + 1 - _BEFORE, 0) : index + 1]
+        key = hash((insight, len(before), *((t.digest, t.labels, *t.insight_of.values()) for t in (*before, *after))))
         if (verdict := _verdicts.get(key)) is None:
             if len(_verdicts) > _MOST_VERDICTS:
                 _verdicts.clear()
@@ -38,9 +42,19 @@ def contradicted(episodes: Sequence[Taught], evidence: Callable[[Taught, Evidenc
                 for side in (before, after)
             )
             verdict = _verdicts[key] = bool(past) and _is_contradicted(code(insight), past, later)
-        if verdict:
-            stale.add(insight)
-    return stale
+        return verdict
+
+    # The spells after the last few lessons all count, so that one slip undoes no change of policy. They are cut into
+    # blocks, so that a late change is seen too and a new episode alters only the last block.
+    return {
+        insight
+        for insight, indexes in lessons.items()
+        if any(
+            holds(insight, index, episodes[start : min(start + _AFTER, end)])
+            for index, end in pairwise((*indexes[-_LEAST_EPISODES:], len(episodes)))
+            for start in range(index + 1, end - _LEAST_EPISODES + 1, _AFTER)[:_MOST_BLOCKS]
+        )
+    }
 
 
 def _is_contradicted(insight: int, past: Sequence[Witness], later: Sequence[Witness]) -> bool:
@@ -54,7 +68,7 @@ def _is_contradicted(insight: int, past: Sequence[Witness], later: Sequence[Witn
         return False
     label, kinds = past[-1].taught.labels[regions["correction_label"][correction[0]]], regions["kind"][deleted][:1]
     voters, candidates = gather_rows(past, label, kinds.tolist()), gather_rows(later, label, kinds.tolist())
-    if not voters or not candidates:
+    if not voters or not candidates or candidates["wanted"].sum() < _LEAST_EPISODES:
         return False
     voters = take(voters, np.arange(len(voters["prior"]))[-_MOST_VOTERS:])
     alike = likeness(candidates, voters)

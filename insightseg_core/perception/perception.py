@@ -24,7 +24,7 @@ from insightseg_core.perception.runtime import choose_runtime
 from insightseg_core.perception.segmenter import CANVAS, WHOLE, Segmenter, sample_logits, window_around
 from insightseg_core.perception.vocabulary import classes_meant, spoken
 
-_REVISION = 1  # of what the stages compute and evidence holds; raising it recomputes caches and stored vectors
+_REVISION = 2  # of what the stages compute and evidence holds; raising it recomputes caches and stored vectors
 _GRID_CELLS, _FINE_CELLS = 1344, 3072
 _CROP_CONTEXT = 1.4
 _SPILL = 0.15  # how far a mask may reach past its box, as a share of the box's side
@@ -96,7 +96,7 @@ class Perception:
         """Everything that the detectors which serve these classes find, of other classes too."""
         objects = Objects.none()
         if not all(name.startswith(ASKED) for name in classes):
-            key = self._key(picture, self.models.detector, "v3")
+            key = self._key(picture, self.models.detector)
             found = self.cache.fetch(key, lambda: self.detector.detect(picture.pixels))
             objects += Objects.of(found, self.detector.classes)
         if asked := sorted({name for name in classes if name.startswith(ASKED)}):

@@ -29,6 +29,7 @@ def region(*boxes, label="a", **fields):
         ([region(A, id="x")], [region((11, 11, 61, 111), id="redrawn")], [Kind.BOUNDARY]),
         ([region(A), region(B)], [region(A, B)], []),
         ([region(A, B)], [region(A), region(B)], []),
+        ([region(A, box_only=True)], [region(b, box_only=True) for b in (A, (20, 70, 40, 110))], [Kind.MISSED]),
         ([region(A)], [region(B)], [Kind.MISSED, Kind.FALSE]),
     ],
 )

@@ -39,6 +39,10 @@ def test_unusable_labels_are_refused(labels):
     [
         ("Do not label a person riding a horse.", {"horse"}),
         ("Ignore cyclists and motorcyclists.", {"bicycle", "motorcycle"}),
+        ("Do not label cyclists as Pedestrian.", {"bicycle"}),
+        ("Do not label cyclists as Car.", set()),
+        ("Do not label a person who is not riding a bicycle.", set()),
+        ("Do not label the shadow of a cyclist.", set()),
         ("Label a person riding a bicycle.", set()),
         ("Do not label cyclists unless they walk.", set()),
         ("Do not label posters. People riding bikes count.", set()),
@@ -46,7 +50,7 @@ def test_unusable_labels_are_refused(labels):
 )
 def test_only_plain_exclusions_become_a_prior(text, mounts):
     classes = ("person", "bicycle", "motorcycle", "horse")
-    assert {classes[index] for index in excluded_mounts((Rule(text),), classes)} == mounts
+    assert {classes[index] for index in excluded_mounts("Pedestrian", (Rule(text),), classes)} == mounts
 
 
 @pytest.mark.parametrize(("box", "cells"), [((0, 0, 13, 10), [0, 1]), ((0, 0, 12, 10), [0]), ((12, 13, 14, 15), [4])])
@@ -67,3 +71,12 @@ def test_an_anchor_pools_patches_covered_by_30_percent_or_else_the_best(box, cel
 )
 def test_guidelines_as_people_paste_them(text, rules):
     assert list(Policy.of(["Person"], text).rules) == rules
+
+
+def test_a_rule_belongs_to_the_label_above_its_subheading_and_a_list_of_labels_is_no_heading():
+    text = "- Car\n- Person\n\nMask all.\n\n## Person\n### Exclusions\n- No dummies.\n## Other\nBe exact."
+    assert Policy.of(["Car", "Person"], text).rules == (
+        Rule("Mask all."),
+        Rule("No dummies.", "Person"),
+        Rule("Be exact."),
+    )

@@ -153,3 +153,19 @@ def test_a_large_image_is_masked_at_its_full_size(engine):
 def test_a_review_that_does_not_fit_is_refused_by_name(engine, memory, bad, cause):
     with pytest.raises(InputError, match=f"scene-0.png.*{cause}"):
         engine.learn(Review(Origin("a", 1), picture(), PEOPLE, (bad,)), memory)
+
+
+def test_a_new_label_leaves_what_the_old_ones_learned(engine, memory):
+    teach(engine, memory, [(GREEN, LEFT)], [region("Weed", LEFT)], range(5), Policy.of(["Weed"]))
+    both = Policy.of(["Weed", "Stone"])
+    teach(engine, memory, [(YELLOW, RIGHT)], [region("Stone", RIGHT)], [5], both)
+    prediction = engine.predict(picture((YELLOW, LEFT), (GREEN, RIGHT), seed=9), both, memory)
+    assert [r.label for r in sorted(prediction.regions, key=lambda r: r.mask.left)] == ["Stone", "Weed"]
+
+
+def test_one_slip_does_not_undo_a_flip(engine, memory):
+    scene, one = [(RED, LEFT), (PINK, RIGHT)], [region("Pedestrian", LEFT)]
+    teach(engine, memory, scene, one, range(20))
+    teach(engine, memory, scene, [*one, region("Pedestrian", RIGHT)], range(20, 30))
+    teach(engine, memory, scene, one, [30])
+    assert len(engine.predict(picture(*scene, seed=99), PEOPLE, memory).regions) == 2
