@@ -30,6 +30,7 @@ from insightseg_core.regions import Prediction, Region, Suppression
 
 _ADDS = (Kind.MISSED, Kind.RELABELLED)
 _REMOVES = (Kind.FALSE, Kind.RELABELLED)
+_SPECK = 0.005  # a loose piece under this share of its mask is noise
 _OUTLINE_EDITS = 0.15  # edits expected on a region that is rightly there
 
 
@@ -159,6 +160,7 @@ class _Pass:
         judge, plain = self.judges[choice.label], outline.mask()
         with_parts = bool(self.recalled.shortlist(choice.label, PARTS))
         mask = redraw(outline, judge.part("edges"), self.recalled.grid()["patches"] if with_parts else None)
+        mask = Mask.union(mask.shape, (piece for piece in mask.pieces() if piece.area >= _SPECK * mask.area))
         insights = list(choice.insights)
         if with_parts and (rules := judge.part("companions")):
             for other in companions_of(self.objects, choice.index):
