@@ -29,4 +29,4 @@ def overlaps(a: Floats, b: Floats) -> Floats:
 
 def ious(a: Floats, b: Floats) -> Floats:
     shared = overlaps(a, b)
-    return shared / (areas(a)[:, None] + areas(b)[None] - shared)
+    return np.asarray(shared / (areas(a)[:, None] + areas(b)[None] - shared), np.float32)

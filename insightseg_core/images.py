@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.limits import MAX_IMAGE_BYTES, MAX_PIXELS, check_pixels
@@ -103,7 +103,7 @@ def decode_picture(data: bytes, name: str) -> Picture:
         pixels = to_rgb(image, shrink=max(image.size) // WORKING_SIDE)
     except Image.DecompressionBombError as error:
         raise LimitError(f"{name} has too many pixels; the limit is {MAX_PIXELS // 10**6} megapixels") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(f"{name} is not an image in a supported format ({', '.join(_FORMATS)})") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise InputError(f"{name} is a damaged image: {error}") from error

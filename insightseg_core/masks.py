@@ -72,11 +72,11 @@ class Mask:
             raise InputError(f"a mask is not valid COCO RLE: {error}") from error
         if min(height, width) < 1 or ((runs < 0) | (runs > height * width)).any() or runs.sum() != height * width:
             raise InputError(f"a mask's run lengths do not add up to its size of {width}x{height}")
-        ends = np.cumsum(runs)
+        ends: NDArray[np.int64] = np.cumsum(runs)
         if len(runs) < 2:
             return cls.empty((height, width))
         left, right = int(ends[0]) // height, -(-int(ends[1::2][-1]) // height)
-        clipped = np.diff(np.clip(ends, left * height, right * height), prepend=left * height)
+        clipped = np.diff(np.clip(ends, left * height, right * height), prepend=left * height).astype(np.int64)
         columns = np.repeat(np.arange(len(runs)) % 2 == 1, clipped).reshape(right - left, height)
         return cls.from_crop((height, width), 0, left, columns.T)
 

@@ -20,7 +20,8 @@ from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy
 from insightseg_core.images import Picture
 from insightseg_core.judging.evidence import gather_evidence
-from insightseg_core.judging.judge import Judge, fit_judge
+from insightseg_core.judging.fitting import fit_judge
+from insightseg_core.judging.judge import Judge
 from insightseg_core.masks import Box, Mask
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.memory import Memory

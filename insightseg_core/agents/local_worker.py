@@ -22,6 +22,7 @@ from insightseg_core.judging.evidence import drawn_objects
 from insightseg_core.judging.judge import PARTS, Meaning, Verdicts
 from insightseg_core.judging.traits import LEAST_SCORE, contexts, describe, priors, rider_penalty
 from insightseg_core.judging.vote import take
+from insightseg_core.masks import Mask
 from insightseg_core.memory.recall import Recollection
 from insightseg_core.perception.objects import ASKED
 from insightseg_core.perception.perception import Outline, Perception

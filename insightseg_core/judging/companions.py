@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from insightseg_core.arrays import Arrays, Floats
+from insightseg_core.arrays import Arrays
 from insightseg_core.boxes import areas, overlaps
 from insightseg_core.judging.causes import Witness, code
 from insightseg_core.judging.samples import join, section
@@ -57,7 +57,7 @@ def fit_companions(witnesses: Sequence[Witness], label: str) -> Arrays:
     if rows := join(parts):
         for kind, add in sorted(set(zip(rows["kind"].tolist(), rows["add"].tolist(), strict=True))):
             own = take(rows, np.flatnonzero((rows["kind"] == kind) & (rows["add"] == add))[-_LATEST:])
-            agrees: Floats = own["right"] / own["changed"]
+            agrees = own["right"] / own["changed"]
             edits = own["insight"][(agrees > 0.5) & (own["insight"] > 0) & (own["weight"] > 0)]
             say = own["weight"] * np.sqrt(own["changed"])
             if edits.size and say @ agrees > _AGREEMENT * (say.sum() + _DOUBT):

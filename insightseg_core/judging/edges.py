@@ -44,7 +44,7 @@ def sample_edges(
     rng: np.random.Generator,
 ) -> Arrays:
     """Pixels in and around SAM's outlines. Each comes with its label's index, true pixels, and pixels not to judge."""
-    parts = []
+    parts: list[Arrays] = []
     sizes = np.sqrt([outline.logits.size for outline, *_ in pairs])
     for (outline, label, truth, skip), count in zip(pairs, (_SAMPLES * sizes / sizes.sum()).astype(int), strict=True):
         cues, true, judged = _cues(outline), truth.window(outline.window), ~skip.window(outline.window)
@@ -53,7 +53,7 @@ def sample_edges(
         flat, share = draw(rng, [(wrong, count // 3), (rim, count // 3), (judged & ~wrong & ~rim, count // 3)])
         rows, columns = np.divmod(flat, true.shape[1])
         rows, columns = rows + outline.window[1], columns + outline.window[0]
-        part = {
+        part: Arrays = {
             "cues": np.column_stack([cue.ravel()[flat] for cue in cues]).astype(np.float16),
             "patches": patches_at(patches, outline.shape, rows, columns),
             "inside": true.ravel()[flat],

@@ -27,8 +27,8 @@ _POOLING = 1.2  # patches over which the choice between labels is averaged
 def _colours(pixels: NDArray[np.uint8]) -> list[Floats]:
     """Maps of lightness and hue, sharp and blurred, and of hue relative to lightness, which shade does not change."""
     light, a, b = (channel.astype(np.float32) for channel in cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab)))
-    sharp = [(light - 128) / 64, (a - 128) / 16, (b - 128) / 16]
-    shade = 100 / (light + 30)
+    sharp: list[NDArray[Any]] = [(light - 128) / 64, (a - 128) / 16, (b - 128) / 16]
+    shade: NDArray[Any] = 100 / (light + 30)
     return [*sharp, *(blur(channel, 2) for channel in sharp), sharp[1] * shade, sharp[2] * shade]
 
 

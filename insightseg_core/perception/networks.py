@@ -142,7 +142,7 @@ def _sam_encoder(name: str) -> Blueprint:
 
 def _sam_decoder(name: str) -> Blueprint:
     model = transformers.Sam2Model.from_pretrained(name, dtype=torch.float32)
-    depth = model.config.mask_decoder_config.hidden_size
+    depth = model.mask_decoder.hidden_size
     features = (torch.rand(1, depth // fewer, 16 * finer, 20 * finer) for fewer, finer in ((8, 4), (4, 2), (1, 1)))
     prompts = torch.rand(2, 3, 2), torch.tensor([[2, 3, 1], [2, 3, 0]]), torch.rand(1, 64, 80), torch.ones(1)
     return Blueprint(_SamDecoder(model), (*features, torch.arange(16), torch.arange(20), *prompts))
