@@ -19,7 +19,7 @@ LEAST_SCORE = 0.1
 """Weaker objects are context for others, not candidates."""
 
 _RIDER_PENALTY = 8.0  # log-odds
-_BESIDE_AND_ON = (0.3, 0.7)  # how close a person who merely stands beside a bicycle is to it, and how close its rider
+_BESIDE_AND_ON = (0.42, 0.7)  # how close a person who merely stands beside a bicycle is to it, and how close its rider
 
 
 def describe(perception: Perception, picture: Picture, objects: Objects, chosen: NDArray[np.intp]) -> Arrays:
