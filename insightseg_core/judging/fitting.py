@@ -130,9 +130,10 @@ class _LabelFit:
         return np.array(sorted(set(often) - {*meant, code(DRAWN)}), np.int64)
 
     def _since_flip(self, rows: Arrays) -> Arrays:
-        """Where deletions have gone stale, what annotators merely did not add before then is outdated too."""
-        stale = {i.id for i in self.insights if i.state is State.STALE and i.kind is Kind.FALSE}
-        if not stale:
+        """Where most deletions have gone stale, what annotators merely did not add before then is outdated too."""
+        deletions = [insight for insight in self.insights if insight.kind is Kind.FALSE]
+        stale = {insight.id for insight in deletions if insight.state is State.STALE}
+        if 2 * sum(i.lessons for i in deletions if i.id in stale) <= sum(i.lessons for i in deletions):
             return rows
         last = max((i for i, w in enumerate(self.witnesses) if stale & set(w.taught.insight_of.values())), default=-1)
         return take(rows, rows["wanted"] | (rows["insight"] > 0) | (rows["episode"] > last))

@@ -23,6 +23,7 @@ _LOOKS_REACH = 0.5  # the cosine distance at which likeness has fallen to 1/e
 _TYPICAL = np.array([0, -2.3, -0.8, -0.5, 0, 1, 1.3, 0, 0.2, 0.1, 0.8], np.float32)  # traits of an ordinary candidate
 # How far a team's policy departs from the detector's: hardly, somewhat or sharply. The evidence weighs these itself.
 _BOLDNESS = (0.07, 0.6, 5.0)
+_CAUTION = 2.5  # the log-odds against each step of boldness, shared out among the images that the evidence is from
 _SAME_IMAGE = 1.5  # the variance that one image's rows share, as when it was approved unread; it carries to no other
 _STEPS = 8
 
@@ -69,7 +70,8 @@ def fit_vote(rows: Arrays) -> tuple[Floats, Floats]:
     """Each row's say in the vote, and its own log-odds when its image's says are left out."""
     alike, same_image = likeness(rows, rows).astype(np.float64), rows["episode"][:, None] == rows["episode"]
     says, evidence = zip(*(_laplace(rows, bold * alike + _SAME_IMAGE * same_image) for bold in _BOLDNESS), strict=True)
-    say = (softmax(evidence) * _BOLDNESS) @ np.array(says)
+    caution = _CAUTION * np.arange(len(_BOLDNESS)) / len(np.unique(rows["episode"]))
+    say = (softmax(evidence - caution) * _BOLDNESS) @ np.array(says)
     return say.astype(np.float32), (rows["prior"] + (alike * ~same_image) @ say).astype(np.float32)
 
 

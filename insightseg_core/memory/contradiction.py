@@ -19,7 +19,8 @@ _BEFORE, _AFTER = 30, 15  # episodes on each side of the last lesson
 _MOST_BLOCKS = 3  # of `_AFTER` episodes
 _MOST_VOTERS = 250
 _NEAREST = 5  # a candidate is an insight's business if one of this many most similar edits belongs to it
-_LEAST_EPISODES, _LEAST_SHARE = 3, 0.75
+_LEAST_EPISODES, _LEAST_SHARE = 3, 0.8
+_FIRM = -1.5  # log-odds: going against a vote that was unsure is no change of policy
 _MOST_VERDICTS = 20_000
 
 _verdicts: dict[int, bool] = {}
@@ -72,7 +73,7 @@ def _is_contradicted(insight: int, past: Sequence[Witness], later: Sequence[Witn
         return False
     voters = take(voters, np.arange(len(voters["prior"]))[-_MOST_VOTERS:])
     alike = likeness(candidates, voters)
-    ruled_out = (candidates["prior"] > 0) & (candidates["prior"] + alike @ fit_vote(voters)[0] < 0)
+    ruled_out = (candidates["prior"] > 0) & (candidates["prior"] + alike @ fit_vote(voters)[0] < _FIRM)
     edits = np.flatnonzero((voters["insight"] > 0) & ~voters["wanted"])
     nearest = edits[np.argsort(-alike[:, edits], axis=1)[:, :_NEAREST]]
     concerned = ruled_out & (voters["insight"][nearest] == insight).any(axis=1)

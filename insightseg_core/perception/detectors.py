@@ -117,7 +117,7 @@ def _fuse(views: Sequence[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]], cut:
             members = np.flatnonzero(alike[lead] & free)
             free[members] = False
             best = members[np.unique(view[members], return_index=True)[1]]
-            box = np.average(boxes[best], axis=0, weights=scores[best])
+            box = np.average(boxes[best], axis=0, weights=scores[best]).clip(max=boxes[best].max(axis=0))
             objects.append((*box, classes[lead], scores[best].sum() / len(views)))
     table: Floats = np.array(objects, np.float32).reshape(-1, 6)
     table = table[np.argsort(-table[:, 5], kind="stable")][:_MOST_OBJECTS]

@@ -78,33 +78,23 @@ class _SamDecoder(_Wrapper):
         self.positions = nn.Buffer(model.get_image_wide_positional_embeddings().detach())
 
     def forward(
-        self,
-        fine: Tensor,
-        middle: Tensor,
-        coarse: Tensor,
-        rows: Tensor,
-        columns: Tensor,
-        points: Tensor,
-        roles: Tensor,
-        earlier: Tensor,
-        heed: Tensor,
-    ) -> tuple[Tensor]:
-        """Stride-4 logits for each prompt, in a window whose stride-16 cells are `rows` x `columns`.
+        self, fine: Tensor, middle: Tensor, coarse: Tensor, rows: Tensor, columns: Tensor, points: Tensor, roles: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Stride-4 logits and SAM's own IoU estimate for each prompt, in a window whose stride-16 cells are given.
 
         `points` is prompts x points x (x, y) on the whole canvas. A role is 0 for outside, 1 for inside, and 2 and 3
-        for the corners of a box. If `heed` is 1, `earlier` holds the logits of a pass that this one is to improve.
+        for the corners of a box.
         """
         prompts = self.model.prompt_encoder
-        nothing = prompts.no_mask_embed.weight.view(1, -1, 1, 1)
-        logits, *_ = self.model.mask_decoder(
+        logits, quality, *_ = self.model.mask_decoder(
             image_embeddings=coarse,
             image_positional_embeddings=self.positions.index_select(2, rows).index_select(3, columns),
             sparse_prompt_embeddings=prompts._embed_points(points[None], roles[None], pad=True),
-            dense_prompt_embeddings=heed * prompts.mask_embed(earlier[None]) + (1 - heed) * nothing,
+            dense_prompt_embeddings=prompts.no_mask_embed.weight.view(1, -1, 1, 1),
             multimask_output=False,
             high_resolution_features=[fine, middle],
         )
-        return (logits[0, :, 0],)
+        return logits[0, :, 0], quality[0, :, 0]
 
 
 def _images(count: int, height: int, width: int) -> Tensor:
@@ -144,7 +134,7 @@ def _sam_decoder(name: str) -> Blueprint:
     model = transformers.Sam2Model.from_pretrained(name, dtype=torch.float32)
     depth = model.mask_decoder.hidden_size
     features = (torch.rand(1, depth // fewer, 16 * finer, 20 * finer) for fewer, finer in ((8, 4), (4, 2), (1, 1)))
-    prompts = torch.rand(2, 3, 2), torch.tensor([[2, 3, 1], [2, 3, 0]]), torch.rand(1, 64, 80), torch.ones(1)
+    prompts = torch.rand(2, 3, 2), torch.tensor([[2, 3, 1], [2, 3, 0]])
     return Blueprint(_SamDecoder(model), (*features, torch.arange(16), torch.arange(20), *prompts))
 
 

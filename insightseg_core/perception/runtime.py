@@ -25,7 +25,7 @@ from insightseg_core.errors import ModelError
 if TYPE_CHECKING:
     from insightseg_core.perception.networks import Blueprint
 
-_REVISION = 2  # of networks.py; raising it converts the models again
+_REVISION = 1  # of networks.py; raising it converts the models again
 
 
 @dataclass(frozen=True)

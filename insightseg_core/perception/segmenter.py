@@ -18,7 +18,6 @@ WHOLE: Window = (0, 0, CANVAS, CANVAS)
 
 _MARGIN = 48  # canvas pixels of context around the prompts
 _STEP = 224  # the encoder's attention window; other sizes are padded up to it anyway
-_LARGE = 0.08  # of the canvas: a box this large gets a second pass, which mends holes and stray parts
 _ALIGN = 32  # the encoder's coarsest stride
 
 
@@ -64,19 +63,10 @@ class Segmenter:
         """
         network = self._runtime.network("sam-decoder", self._model)
         fixed = embedding["fine"], embedding["middle"], embedding["coarse"], *_cells(window, 16)
-        blank = np.zeros((1, *embedding["fine"].shape[2:]), np.float32)
-
-        def run(batch: Floats, earlier: Floats | None = None) -> Floats:
-            hint = (blank, np.zeros(1, np.float32)) if earlier is None else (earlier, np.ones(1, np.float32))
-            return network.run(*fixed, batch, np.tile(roles, (len(batch), 1)), *hint)[0]
-
         # On a CPU a batch is no quicker, and in bfloat16 a mask would depend on the others in its batch.
         step = 1 if self._runtime.device == "cpu" else 32
-        logits = np.concatenate([run(points[start : start + step]) for start in range(0, len(points), step)])
-        if tuple(roles) == (2, 3):
-            for index in np.flatnonzero((points[:, 1] - points[:, 0]).prod(axis=1) > _LARGE * CANVAS**2):
-                logits[index] = run(points[[index]], logits[[index]].clip(-32, 32))[0]
-        return logits
+        batches = (points[start : start + step] for start in range(0, len(points), step))
+        return np.concatenate([network.run(*fixed, batch, np.tile(roles, (len(batch), 1)))[0] for batch in batches])
 
 
 def _cells(window: Window, stride: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -39,6 +39,7 @@ _EQUIVALENTS = {
     "tv": "television monitor tvmonitor",
     "cell phone": "phone smartphone cellphone",
     "refrigerator": "fridge",
+    "hair drier": "hairdryer",
     "donut": "doughnut",
     "knife": "knives",
 }
@@ -51,7 +52,7 @@ def spoken(label: str) -> str:
 
 def classes_named(words: str, classes: Sequence[str]) -> tuple[str, ...]:
     """The classes that the words name, in the singular or plural or by a common equivalent."""
-    forms = {words, words.removesuffix("s"), words.removesuffix("es")}
+    forms = {words, words.removesuffix("s"), words.removesuffix("es"), words.replace(" ", "")}
     exact = tuple(name for name in classes if spoken(name) in forms)
     return exact or tuple(name for name in classes if forms & set(_EQUIVALENTS.get(spoken(name), "").split()))
 

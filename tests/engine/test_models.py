@@ -104,7 +104,15 @@ def _owlv2():
     )
     images = transformers.Owlv2ImageProcessor(size={"height": 64, "width": 64})
     tokenizer = transformers.AutoTokenizer.from_pretrained(Models().open_detector)
-    return transformers.Owlv2ForObjectDetection(config), transformers.Owlv2Processor(images, tokenizer)
+    model = transformers.Owlv2ForObjectDetection(config)
+    for layer, bias in (
+        (model.box_head.dense2, 0),
+        (model.class_head.logit_shift, 2),
+        (model.class_head.logit_scale, 0),
+    ):
+        torch.nn.init.zeros_(layer.weight)  # random heads give no box that has a size and a score
+        torch.nn.init.constant_(layer.bias, bias)
+    return model, transformers.Owlv2Processor(images, tokenizer)
 
 
 def _grounding_dino():
