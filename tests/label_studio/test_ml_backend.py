@@ -48,7 +48,7 @@ def server(label_studio, tmp_path, monkeypatch):  # noqa: F811
         assert process.poll() is None, log.read_text()
         yield f"http://127.0.0.1:{port}"
     finally:
-        os.killpg(process.pid, signal.SIGINT)  # the launcher runs the server through a shell
+        os.killpg(process.pid, signal.SIGTERM)  # the launcher runs the server through a shell
         process.wait(60)
 
 
