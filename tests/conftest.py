@@ -1,6 +1,10 @@
 import os
+import signal
 
 import pytest
+
+# A run started in the background ignores SIGINT, and so would the commands that tests stop with Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
