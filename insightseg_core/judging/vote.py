@@ -23,7 +23,7 @@ _LOOKS_REACH = 0.5  # the cosine distance at which likeness has fallen to 1/e
 _TYPICAL = np.array([0, -2.3, -0.8, -0.5, 0, 1, 1.3, 0, 0.2, 0.1, 0.8], np.float32)  # traits of an ordinary candidate
 # How far a team's policy departs from the detector's: hardly, somewhat or sharply. The evidence weighs these itself.
 _BOLDNESS = (0.07, 0.6, 5.0)
-_CAUTION = 2.5  # the log-odds against each step of boldness, shared out among the images that the evidence is from
+_CAUTION = 0.5  # the log-odds against each step of boldness, shared out among the images that the evidence is from
 _SAME_IMAGE = 1.5  # the variance that one image's rows share, as when it was approved unread; it carries to no other
 _STEPS = 8
 
