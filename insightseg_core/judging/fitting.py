@@ -19,7 +19,7 @@ from insightseg_core.judging.evidence import DRAWN
 from insightseg_core.judging.judge import PARTS, Meaning, with_prior
 from insightseg_core.judging.proposals import fit_scene
 from insightseg_core.judging.samples import prefixed
-from insightseg_core.judging.vote import DESCRIPTION, fit_vote, gather_rows, take
+from insightseg_core.judging.vote import DESCRIPTION, Candidates, fit_vote, take
 from insightseg_core.memory.model import Snapshot, State
 from insightseg_core.perception.objects import ASKED
 
@@ -38,7 +38,8 @@ def fit_judge(snapshot: Snapshot, meanings: Mapping[str, Meaning]) -> Arrays:
     muted = {code(name) for name in (*idle, *(old for old, new in snapshot.aliases.items() if new in idle))}
     stored = ((taught, snapshot.evidence(taught, "regions")) for taught in snapshot.episodes)
     witnesses = [Witness.of(taught, regions, muted) for taught, regions in stored if regions]
-    fits = {label: _LabelFit(snapshot, witnesses, label, meaning) for label, meaning in meanings.items()}
+    candidates = Candidates(witnesses)
+    fits = {label: _LabelFit(snapshot, witnesses, candidates, label, meaning) for label, meaning in meanings.items()}
 
     arrays: dict[str, NDArray[Any]] = {}
     wanting = [label for label, fit in fits.items() if fit.wants_proposals()]
@@ -54,7 +55,9 @@ def fit_judge(snapshot: Snapshot, meanings: Mapping[str, Meaning]) -> Arrays:
 
 
 class _LabelFit:
-    def __init__(self, snapshot: Snapshot, witnesses: Sequence[Witness], label: str, meaning: Meaning) -> None:
+    def __init__(
+        self, snapshot: Snapshot, witnesses: Sequence[Witness], candidates: Candidates, label: str, meaning: Meaning
+    ) -> None:
         self.snapshot, self.label = snapshot, label
         self.witnesses = [witness for witness in witnesses if witness.position(label) is not None]
         self.recent = self.witnesses[-_RECENT_EPISODES:]
@@ -68,7 +71,7 @@ class _LabelFit:
         self.kinds = [*meant, *strangers.tolist()]
         self.arrays: dict[str, NDArray[Any]] = {"strangers": strangers, "mounts": np.array(meaning.mounts, np.int64)}
         self.detector_iou = 0.0
-        if rows := gather_rows(self.witnesses, label, [*self.kinds, code(DRAWN)]):
+        if rows := candidates.rows(self.witnesses, label, [*self.kinds, code(DRAWN)]):
             self._fit_vote(with_prior(self._since_flip(rows), self.arrays))
 
     def wants_proposals(self) -> bool:
@@ -189,7 +192,7 @@ def _pixel_evidence(
     snapshot: Snapshot, witnesses: Sequence[Witness], labels: Sequence[str], *, with_empty: bool
 ) -> list[tuple[Witness, Arrays]]:
     """A bounded sample of the episodes that show one of the labels, and if asked of those that do not."""
-    shows = [any(w.position(label) in w.regions["true_label"].tolist() for label in labels) for w in witnesses]
+    shows = [not set(map(w.position, labels)).isdisjoint(w.regions["true_label"].tolist()) for w in witnesses]
     chosen: list[int] = []
     for wanted, limit in (
         (True, _MOST_PIXEL_EPISODES),

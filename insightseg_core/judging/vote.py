@@ -28,21 +28,34 @@ _SAME_IMAGE = 1.5  # the variance that one image's rows share, as when it was ap
 _STEPS = 8
 
 
-def gather_rows(witnesses: Sequence[Witness], label: str, kinds: Sequence[int]) -> Arrays | None:
-    """The candidates of these classes, oldest first, with `wanted`, `weight`, `insight` and `episode` for a label."""
-    parts = []
-    for episode, witness in enumerate(witnesses):
-        rows, position = witness.regions, witness.position(label)
-        if position is None or "kind" not in rows:
-            continue
-        weight = witness.weight[rows["cause"]]
-        counted = (rows["kind"][:, None] == kinds).any(axis=1) & (weight > 0)
-        chosen = np.flatnonzero(counted & ((rows["label"] == position) | (rows["ignored_for"] != position)))
-        if chosen.size:
-            part = {name: rows[name][chosen] for name in (*DESCRIPTION, "area", "hit")}
-            part |= {"wanted": rows["label"][chosen] == position, "weight": weight[chosen]}
-            parts.append(part | {"insight": witness.insight[rows["cause"][chosen]], "episode": chosen * 0 + episode})
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts else None
+class Candidates:
+    """The stored candidates of many episodes as one table, oldest first."""
+
+    def __init__(self, witnesses: Sequence[Witness]) -> None:
+        self._witnesses = [witness for witness in witnesses if "kind" in witness.regions]
+        columns = (*DESCRIPTION, "area", "hit", "label", "ignored_for")
+        parts: list[Arrays] = [
+            {name: w.regions[name] for name in columns}
+            | {"weight": w.weight[w.regions["cause"]], "insight": w.insight[w.regions["cause"]]}
+            for w in self._witnesses
+        ]
+        self._counts = [len(part["kind"]) for part in parts]
+        self._table = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts else {}
+        self._order = {id(witness): index for index, witness in enumerate(self._witnesses)}
+
+    def rows(self, asked: Sequence[Witness], label: str, kinds: Sequence[int]) -> Arrays | None:
+        """Those of some classes, with whether each was `wanted` as the label and its `episode`'s index in `asked`."""
+        if not self._table:
+            return None
+        places = np.full((len(self._witnesses), 2), -1)
+        for episode, witness in enumerate(asked):
+            if id(witness) in self._order and (position := witness.position(label)) is not None:
+                places[self._order[id(witness)]] = episode, position
+        episodes, positions = np.repeat(places, self._counts, axis=0).T
+        table = {**self._table, "episode": episodes, "wanted": self._table["label"] == positions}
+        counted = (episodes >= 0) & np.isin(table["kind"], kinds) & (table["weight"] > 0)
+        counted &= table["wanted"] | (table["ignored_for"] != positions)
+        return take(table, counted) if counted.any() else None
 
 
 def take(rows: Arrays, chosen: NDArray[Any]) -> Arrays:

@@ -12,7 +12,7 @@ import numpy as np
 
 from insightseg_core.arrays import Arrays
 from insightseg_core.judging.causes import Witness, code
-from insightseg_core.judging.vote import fit_vote, gather_rows, likeness, take
+from insightseg_core.judging.vote import Candidates, fit_vote, likeness, take
 from insightseg_core.memory.model import EvidencePart, Taught
 
 _BEFORE, _AFTER = 30, 15  # episodes on each side of the last lesson
@@ -68,7 +68,7 @@ def _is_contradicted(insight: int, past: Sequence[Witness], later: Sequence[Witn
     if not correction.size:
         return False
     label, kinds = past[-1].taught.labels[regions["correction_label"][correction[0]]], regions["kind"][deleted][:1]
-    voters, candidates = gather_rows(past, label, kinds.tolist()), gather_rows(later, label, kinds.tolist())
+    voters, candidates = (Candidates(side).rows(side, label, kinds.tolist()) for side in (past, later))
     if not voters or not candidates or candidates["wanted"].sum() < _LEAST_EPISODES:
         return False
     voters = take(voters, np.arange(len(voters["prior"]))[-_MOST_VOTERS:])
