@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import cv2
 import numpy as np
 
 from insightseg_core.masks import Mask, Shape
-from insightseg_core.regions import Region
+from insightseg_core.regions import Layout, Region
 
 _PART_WIDTH = 0.008  # of the image's diagonal: anything thinner is a matter of where the edge runs
 _PART_AREA = 0.001  # of the image; or `_PART_SHARE` of the region, for small ones
@@ -83,16 +83,21 @@ def find_corrections(
     )
     skip = {label: mask - after[label] for label, mask in skip.items()}
     judged = [r for r in served if 2 * r.mask.overlap(skip[r.label]) < r.mask.area]
-    kept = [r for r in judged if _survives(r, submitted, after[r.label] | skip[r.label])]
-    found = [r for r in submitted if r.mask and _survives(r, served, before[r.label])]
-    gone = [r for r in judged if not any(r is other for other in kept)]
+    olds, news = Layout(served), Layout(submitted)
+    allowed = {label: after[label] | skip[label] for label in labels}
+    kept, gone = _partition(judged, lambda r: _survives(r, news.near(r.mask), allowed[r.label]))
+    found, added = _partition(
+        [r for r in submitted if r.mask], lambda r: _survives(r, olds.near(r.mask), before[r.label])
+    )
 
     corrections: list[Correction] = []
-    relabelled: list[Region] = []
-    for new in (r for r in submitted if r.mask and not any(r is other for other in found)):
-        old = max((r for r in gone if r.label != new.label), key=lambda r: r.mask.iou(new.mask), default=None)
+    relabelled: set[int] = set()
+    vanished = Layout(gone)
+    for new in added:
+        rivals = (r for r in vanished.near(new.mask) if r.label != new.label)
+        old = max(rivals, key=lambda r: r.mask.iou(new.mask), default=None)
         if old and old.mask.iou(new.mask) >= 0.5:
-            relabelled.append(old)
+            relabelled.add(id(old))
             lost = old.mask - after[old.label]
             corrections.append(
                 Correction(Kind.RELABELLED, new.label, new.mask, old.label, new.note, old.insights, lost)
@@ -100,13 +105,13 @@ def find_corrections(
         else:
             corrections.append(Correction(Kind.MISSED, new.label, new.mask, note=new.note))
     for old in gone:
-        if not any(old is other for other in relabelled):
+        if id(old) not in relabelled:
             lost = old.mask if old.box_only else old.mask - after[old.label]
             corrections.append(Correction(Kind.FALSE, old.label, lost, note=old.note, insights=old.insights))
 
     for label in labels:
-        olds, news = ([r for r in regions if r.label == label] for regions in (kept, found))
-        corrections += _outline_edits(olds, news, before[label], after[label] | skip[label])
+        sides = [[r for r in regions if r.label == label] for regions in (kept, found)]
+        corrections += _outline_edits(sides[0], sides[1], before[label], allowed[label])
     return corrections
 
 
@@ -137,6 +142,11 @@ def solid_parts(change: Mask, least_area: float) -> list[Mask]:
     return [piece for piece in pieces if piece.area >= least_area]
 
 
+def _partition(regions: Sequence[Region], test: Callable[[Region], bool]) -> tuple[list[Region], list[Region]]:
+    passed = [test(region) for region in regions]
+    return list(compress(regions, passed)), list(compress(regions, (not one for one in passed)))
+
+
 def _survives(region: Region, others: Sequence[Region], their_pixels: Mask) -> bool:
     """Whether the other side has this object too: it covers half of it, or has a region that lies on it."""
     if region.box_only:  # boxes of different objects overlap freely, so each must have a counterpart of its own
@@ -154,23 +164,21 @@ def _survives(region: Region, others: Sequence[Region], their_pixels: Mask) -> b
 def _outline_edits(olds: list[Region], news: list[Region], before: Mask, after: Mask) -> list[Correction]:
     """Parts and boundary edits among the regions of one label that exist on both sides."""
     edits: list[Correction] = []
-    rest: dict[int, list[Mask]] = {}
-    seen = Mask.empty(before.shape)
+    rest: dict[int, tuple[Region, list[Mask]]] = {}
+    seen, old_layout, new_layout = Mask.empty(before.shape), Layout(olds), Layout(news)
     sides = [(old, old.mask - after, Kind.PART_ERASED) for old in olds]
     sides += [(new, new.mask - before, Kind.PART_ADDED) for new in news]
     for region, change, kind in sides:
         if not (change := change - seen):
             continue
         seen |= change
-        index = max(range(len(news)), key=lambda i: news[i].mask.overlap(region.mask), default=None)
-        note = region.note if index is None else news[index].note or region.note
-        insights = max(olds, key=lambda old: old.mask.overlap(region.mask), default=region).insights
+        owner = new_layout.most_on(region.mask) or region
+        note, insights = owner.note or region.note, (old_layout.most_on(region.mask) or region).insights
         least = min(_PART_AREA * math.prod(before.shape), max(_PART_SHARE * region.mask.area, 64))
         parts = [] if region.box_only else solid_parts(change, least)
         edits += [Correction(kind, region.label, part, note=note, insights=insights) for part in parts]
-        rest.setdefault(-1 if index is None else index, []).append(change - Mask.union(before.shape, parts))
-    for index, changes in rest.items():
+        rest.setdefault(id(owner), (owner, []))[1].append(change - Mask.union(before.shape, parts))
+    for owner, changes in rest.values():
         if change := Mask.union(before.shape, changes):
-            owner = news[index] if index >= 0 else olds[0]
             edits.append(Correction(Kind.BOUNDARY, owner.label, change, note=owner.note))
     return edits

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from insightseg_core.masks import Box, Mask, Shape
 
@@ -34,6 +36,22 @@ class Region:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Region:
         return cls(**{**data, "mask": Mask.from_rle(data["mask"]), "insights": tuple(data["insights"])})
+
+
+class Layout:
+    """Finds the regions near a mask without comparing pixels with each, which a crowded image could not afford."""
+
+    def __init__(self, regions: Iterable[Region]) -> None:
+        self._regions = list(regions)
+        self._edges = np.array([region.mask.xyxy for region in self._regions]).reshape(-1, 4).T.copy()
+
+    def near(self, mask: Mask) -> list[Region]:
+        """Those whose box overlaps the mask's, in order."""
+        (left, top, right, bottom), (x0, y0, x1, y1) = self._edges, mask.xyxy
+        return [self._regions[i] for i in np.flatnonzero((left < x1) & (right > x0) & (top < y1) & (bottom > y0))]
+
+    def most_on(self, mask: Mask) -> Region | None:
+        return max(self.near(mask), key=lambda region: region.mask.overlap(mask), default=None)
 
 
 @dataclass(frozen=True)
@@ -103,10 +121,13 @@ class Prediction:
 
     def without_overlaps(self) -> Prediction:
         """Best first, with each pixel in one region. A region that better ones mostly cover is a duplicate."""
-        placed: list[Region] = []
-        for region in sorted(self.regions, key=lambda region: -region.score):
+        ranked = sorted(self.regions, key=lambda region: -region.score)
+        placed: dict[int, Region] = {}
+        layout = Layout(ranked)
+        for region in ranked:
             mask, behind = region.mask, []
-            for index, other in enumerate(placed):
+            for index in filter(placed.__contains__, map(id, layout.near(mask))):
+                other = placed[index]
                 if not (region.box_only or other.box_only) and (shared := mask.overlap(other.mask)):
                     small = region.label != other.label and 2 * region.mask.area < other.mask.area
                     if small and 2 * shared > mask.area:  # a small thing in front of a large one
@@ -116,5 +137,5 @@ class Prediction:
             if mask and mask.area >= _LEAST_OWN_SHARE * region.mask.area:
                 for index in behind:
                     placed[index] = replace(placed[index], mask=placed[index].mask - mask)
-                placed.append(replace(region, mask=mask))
-        return replace(self, regions=tuple(placed))
+                placed[id(region)] = replace(region, mask=mask)
+        return replace(self, regions=tuple(placed.values()))

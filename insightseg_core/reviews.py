@@ -8,7 +8,7 @@ from insightseg_core.episodes import Episode, Review
 from insightseg_core.errors import InputError
 from insightseg_core.limits import check_regions
 from insightseg_core.masks import Mask
-from insightseg_core.regions import Prediction, Region
+from insightseg_core.regions import Layout, Prediction, Region
 
 
 def check_review(review: Review) -> None:
@@ -42,10 +42,11 @@ def build_episode(review: Review, served: Prediction) -> Episode:
     )
     corrections = tuple(find_corrections(shape, before, after, ignored))
     erased = [edit for edit in corrections if edit.kind is Kind.FALSE]
+    nearby = Layout(served.regions)
     specks = [  # what an eraser left of a region is no object
         r
         for r in submitted
-        for old in served.regions
+        for old in nearby.near(r.mask)
         if r.id
         and r.id == old.id
         and 20 * r.mask.area < old.mask.area

@@ -22,7 +22,7 @@ from insightseg_core.memory.model import EvidencePart
 from insightseg_core.perception.objects import Objects
 from insightseg_core.perception.perception import Outline, Perception
 from insightseg_core.perception.segmenter import window_around
-from insightseg_core.regions import Region
+from insightseg_core.regions import Layout, Region
 
 DRAWN = "(drawn)"
 """The class of a served region that no detector found: a VLM's box, or a proposal."""
@@ -63,6 +63,7 @@ class _Gatherer:
         self.true_boxes = stack(region.mask.xyxy for region in episode.submitted)
         self.window: Window | None = window_around(self.true_boxes, self.shape) if episode.submitted else None
         self.regions = [self._outlined(region) for region in episode.submitted]
+        self.layout = Layout(self.regions)
         self.truth, self.skip = self._by_label(self.regions), self._by_label(episode.ignored)
         self.boxed = {self.labels.index(region.label) for region in episode.submitted if region.box_only}
 
@@ -150,7 +151,9 @@ class _Gatherer:
 
     def _foreign(self, outline: Outline, label: int) -> Mask:
         """Pixels that say nothing about this outline: ignored ones, and those of neighbours with the same label."""
-        own = max((r.mask for r in self.regions if r.label == self.labels[label]), key=outline.mask().overlap)
+        mask = outline.mask()
+        same = (r.mask for r in self.layout.near(mask) if r.label == self.labels[label])
+        own = max(same, key=mask.overlap, default=mask)
         others = self.truth[label].window(outline.window) & ~own.window(outline.window)
         neighbours = Mask.from_crop(self.shape, outline.window[1], outline.window[0], others)
         return neighbours | (self.skip.get(label, Mask.empty(self.shape)) - own)
