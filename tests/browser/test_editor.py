@@ -76,7 +76,13 @@ def centre(xyxy):
 
 
 def assert_drawn(editor, wanted):
-    eventually(lambda: Mask.from_dense(editor.painted()).resized(wanted.shape).iou(wanted) > 0.9, 30)
+    def drawn():
+        if Mask.from_dense(editor.painted()).resized(wanted.shape).iou(wanted) > 0.9:
+            return True
+        editor.wait_for_image()  # on a busy machine the layout can settle after the image was fitted to it
+        return False
+
+    eventually(drawn, 30)
 
 
 @pytest.mark.parametrize("form", [combined, lambda control: template(LABELS, control)], ids=["combined", "beside"])
