@@ -10,7 +10,6 @@ from scipy.special import expit
 
 from insightseg_core.agents.local_proposals import propose_regions
 from insightseg_core.agents.local_rules import excluded_mounts
-from insightseg_core.arrays import Floats
 from insightseg_core.boxes import as_box, ious
 from insightseg_core.corrections import Kind, solid_parts
 from insightseg_core.guidelines import Policy
@@ -117,10 +116,12 @@ class _Pass:
         voted = [candidates[label] for label, judge in self.judges.items() if judge.part("vote")]
         described = np.flatnonzero(np.any(voted, axis=0)) if voted else np.zeros(0, np.intp)
         rows = describe(self.perception, self.picture, objects, described) if described.size else {}
+        context, unguided = contexts(objects, self.perception.detector.classes), priors(objects)
         best: dict[int, _Choice] = {}
         for label, own in candidates.items():
-            indexes, written = np.flatnonzero(own), self._written(label)
-            alone = np.where(objects.among(self.judges[label].meaning.classes), priors(objects) + written, -3)[indexes]
+            indexes, meaning = np.flatnonzero(own), self.judges[label].meaning
+            guided = unguided - rider_penalty(context, meaning.mounts)
+            alone = np.where(objects.among(meaning.classes), guided, -3)[indexes]
             verdicts = Verdicts(alone, np.zeros(len(indexes), np.int64))
             if indexes.size and self.judges[label].part("vote"):
                 verdicts = self.judges[label].weigh(take(rows, np.searchsorted(described, indexes)))
@@ -137,11 +138,6 @@ class _Pass:
                 if chance > (best[index].chance if index in best else 0.5):
                     best[index] = _Choice(index, label, chance, insights)
         return sorted(best.values(), key=lambda choice: -choice.chance)
-
-    def _written(self, label: str) -> Floats:
-        """What the guidelines take from each object's log-odds."""
-        context = contexts(self.objects, self.perception.detector.classes)
-        return -rider_penalty(context, self.judges[label].meaning.mounts)
 
     def _credit(self, label: str, kinds: Sequence[Kind], source: int) -> tuple[str, ...]:
         """The recalled insight behind a verdict: the one whose evidence decided, or else the best recalled."""

@@ -47,6 +47,12 @@ def paint_causes(episode: Episode) -> tuple[NDArray[np.int32], Arrays]:
     }
 
 
+def count_causes(causes: NDArray[np.int32], mask: Mask) -> NDArray[np.intp]:
+    """How many of a mask's pixels each cause is behind, in a map from `paint_causes`."""
+    left, top, right, bottom = mask.xyxy
+    return np.bincount(causes[top:bottom, left:right][mask.pixels], minlength=1)
+
+
 @dataclass(frozen=True)
 class Witness:
     """One episode's evidence, with what each of its causes counts for now."""

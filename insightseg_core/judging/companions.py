@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from insightseg_core.arrays import Arrays
 from insightseg_core.boxes import areas, overlaps
-from insightseg_core.judging.causes import Witness, code
+from insightseg_core.judging.causes import Witness, code, count_causes
 from insightseg_core.judging.samples import join, section
 from insightseg_core.judging.vote import take
 from insightseg_core.masks import Mask
@@ -37,13 +37,8 @@ def sight(owner: Mask, companion: Mask, name: str, label: int, truth: Mask, caus
         "add": np.array([False, True]),
         "right": np.array(right, np.float32) / max(owner.area, 1),
         "changed": np.array([piece.area for piece in pieces], np.float32) / max(owner.area, 1),
-        "cause": np.array([commonest(causes, piece) for piece in pieces], np.int32),
+        "cause": np.array([count_causes(causes, piece).argmax() for piece in pieces], np.int32),
     }
-
-
-def commonest(causes: NDArray[np.int32], mask: Mask) -> int:
-    left, top, right, bottom = mask.xyxy
-    return int(np.bincount(causes[top:bottom, left:right][mask.pixels], minlength=1).argmax())
 
 
 def fit_companions(witnesses: Sequence[Witness], label: str) -> Arrays:

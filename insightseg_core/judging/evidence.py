@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from insightseg_core.arrays import Arrays
 from insightseg_core.boxes import areas, as_box, ious, overlaps, stack
 from insightseg_core.episodes import Episode
-from insightseg_core.judging.causes import code, paint_causes
+from insightseg_core.judging.causes import code, count_causes, paint_causes
 from insightseg_core.judging.companions import companions_of, sight
 from insightseg_core.judging.edges import sample_edges
 from insightseg_core.judging.instances import clumps
@@ -73,7 +73,7 @@ class _Gatherer:
         matching = ious(objects.xyxy, self.true_boxes).max(axis=1, initial=0) > 0.5
         strangers = np.flatnonzero(~known & (objects.scores >= np.where(matching, LEAST_SCORE, 0.4)))[:_MOST_STRANGERS]
         chosen = np.sort(np.concatenate([np.flatnonzero(known & (objects.scores >= LEAST_SCORE)), strangers]))
-        outlines = self._outlines(chosen, known)
+        outlines = self._outlines(chosen, known, matching)
         verdicts = [self._verdict(index, outlines.get(index), bool(known[index])) for index in chosen.tolist()]
         regions = {**self.cause_table, **self._summary()}
         if verdicts:
@@ -109,12 +109,13 @@ class _Gatherer:
             masks[self.labels.index(region.label)].append(region.mask)
         return {label: Mask.union(self.shape, masks[label]) for label in sorted(masks)}
 
-    def _outlines(self, chosen: NDArray[np.intp], known: NDArray[np.bool_]) -> dict[int, Outline]:
+    def _outlines(
+        self, chosen: NDArray[np.intp], known: NDArray[np.bool_], matching: NDArray[np.bool_]
+    ) -> dict[int, Outline]:
         """SAM's outline of each object that could be right. The others are wrong whatever their outline."""
         boxes = self.objects.xyxy[chosen]
         touches = overlaps(boxes, self.true_boxes).sum(axis=1) > 0.3 * areas(boxes)
-        matches = ious(boxes, self.true_boxes).max(axis=1, initial=0) > 0.5
-        needed = chosen[matches | (touches & known[chosen])]
+        needed = chosen[matching[chosen] | (touches & known[chosen])]
         outlines = self.perception.outlines(self.picture, self.objects.xyxy[needed], self.window)
         return dict(zip(needed.tolist(), outlines, strict=True))
 
@@ -129,8 +130,7 @@ class _Gatherer:
             label = -1
         skipped = (i for i, skip in self.skip.items() if mask.overlap(skip) >= (0.5 if outline else 0.3) * mask.area)
         # An edit of the whole object is its cause, even where it covers less of it than untouched pixels do.
-        left, top, right, bottom = mask.xyxy
-        counts = np.bincount(self.causes[top:bottom, left:right][mask.pixels], minlength=1)
+        counts = count_causes(self.causes, mask)
         counts[0] //= 1 if outline else 4
         return {
             "label": np.array([label], np.int32),

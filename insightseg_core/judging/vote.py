@@ -14,6 +14,7 @@ from scipy.special import expit, softmax
 
 from insightseg_core.arrays import Arrays, Floats
 from insightseg_core.judging.causes import Witness
+from insightseg_core.judging.samples import join
 
 DESCRIPTION = ("kind", "prior", "traits", "context", "looks")
 
@@ -40,7 +41,7 @@ class Candidates:
             for w in self._witnesses
         ]
         self._counts = [len(part["kind"]) for part in parts]
-        self._table = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts else {}
+        self._table = join(parts)
         self._order = {id(witness): index for index, witness in enumerate(self._witnesses)}
 
     def rows(self, asked: Sequence[Witness], label: str, kinds: Sequence[int]) -> Arrays | None:
