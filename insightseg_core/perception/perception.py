@@ -21,12 +21,13 @@ from insightseg_core.perception.encoders import PatchEncoder, TextEncoder, pool
 from insightseg_core.perception.models import Models
 from insightseg_core.perception.objects import ASKED, Candidate, Objects
 from insightseg_core.perception.runtime import choose_runtime
-from insightseg_core.perception.segmenter import CANVAS, WHOLE, Segmenter, sample_logits, window_around
+from insightseg_core.perception.segmenter import CANVAS, WHOLE, Segmenter, crop_logits, sample_logits, window_around
 from insightseg_core.perception.vocabulary import classes_meant, spoken
 
 _REVISION = 2  # of what the stages compute and evidence holds; raising it recomputes caches and stored vectors
 _GRID_CELLS, _FINE_CELLS = 1344, 3072
 _CROP_CONTEXT = 1.4
+_BOXES_AT_ONCE = 32  # each is decoded over the whole window, in up to 256 kB
 _SPILL = 0.15  # how far a mask may reach past its box, as a share of the box's side
 
 
@@ -151,17 +152,20 @@ class Perception:
             return []
         shape = picture.working_shape
         window = window or window_around(boxes, shape)
-        keys = [self._key(picture, self.models.segmenter, window, box.tobytes()) for box in boxes]
-        logits = [self.cache.get(key) for key in keys]
-        if new := [index for index, found in enumerate(logits) if found is None]:
-            corners = _to_canvas(boxes[new].reshape(-1, 2, 2), shape)
-            decoded = self.segmenter.decode(self._embedding(picture, window), window, corners, (2, 3))
-            for index, values in zip(new, decoded, strict=True):
-                logits[index] = stored = {"logits": values.astype(np.float16)}
-                self.cache.put(keys[index], stored)
         parts = [_grown(box, shape, window) for box in boxes]
+        keys = [self._key(picture, self.models.segmenter, "box", window, box.tobytes()) for box in boxes]
+        logits = [self.cache.get(key) for key in keys]
+        new = [index for index, found in enumerate(logits) if found is None]
+        for start in range(0, len(new), _BOXES_AT_ONCE):
+            batch = new[start : start + _BOXES_AT_ONCE]
+            corners = _to_canvas(boxes[batch].reshape(-1, 2, 2), shape)
+            decoded = self.segmenter.decode(self._embedding(picture, window), window, corners, (2, 3))
+            for index, values in zip(batch, decoded, strict=True):
+                near, around = crop_logits(values, window, shape, parts[index])
+                logits[index] = stored = {"logits": near.astype(np.float16), "window": np.array(around)}
+                self.cache.put(keys[index], stored)
         return [
-            Outline(shape, part, sample_logits(found["logits"], window, shape, part))
+            Outline(shape, part, sample_logits(found["logits"], tuple(found["window"]), shape, part))
             for part, found in zip(parts, logits, strict=True)
             if found
         ]

@@ -31,6 +31,15 @@ def window_around(boxes: Floats, shape: Shape) -> Window:
     return int(low[0]), int(low[1]), int(low[0] + size[0]), int(low[1] + size[1])
 
 
+def crop_logits(logits: Floats, window: Window, shape: Shape, part: Window) -> tuple[Floats, Window]:
+    """Those of a window's logits that `sample_logits` reads for `part`, and the smaller window that they cover."""
+    cells = (np.array(part) * CANVAS / np.tile(shape[::-1], 2) - np.tile(window[:2], 2)) / 4
+    left, top = np.clip(cells[:2] - 2, 0, np.array(logits.shape[::-1]) - 1).astype(int).tolist()
+    right, bottom = np.clip(cells[2:] + 3, (left + 1, top + 1), logits.shape[::-1]).astype(int).tolist()
+    x, y = window[:2]
+    return logits[top:bottom, left:right], (x + 4 * left, y + 4 * top, x + 4 * right, y + 4 * bottom)
+
+
 def sample_logits(logits: NDArray[np.floating], window: Window, shape: Shape, part: Window) -> Floats:
     """Stride-4 logits of a canvas window, at each pixel of `part` of an image of `shape`."""
     sx, sy = CANVAS / 4 / shape[1], CANVAS / 4 / shape[0]
@@ -64,7 +73,7 @@ class Segmenter:
         network = self._runtime.network("sam-decoder", self._model)
         fixed = embedding["fine"], embedding["middle"], embedding["coarse"], *_cells(window, 16)
         # On a CPU a batch is no quicker, and in bfloat16 a mask would depend on the others in its batch.
-        step = 1 if self._runtime.device == "cpu" else 32
+        step = 1 if self._runtime.device == "cpu" else len(points)
         batches = (points[start : start + step] for start in range(0, len(points), step))
         return np.concatenate([network.run(*fixed, batch, np.tile(roles, (len(batch), 1)))[0] for batch in batches])
 
