@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-
-from platformdirs import user_data_path
 
 from insightseg_core.corrections import Correction
 from insightseg_core.episodes import Origin, Review
@@ -17,9 +14,9 @@ from insightseg_core.images import Picture, read_picture
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Insight
-from insightseg_core.perception.perception import Perception
 from insightseg_core.pipeline import Engine
 from insightseg_core.regions import Prediction, Region
+from insightseg_core.settings import EngineSettings
 
 
 @dataclass(frozen=True)
@@ -34,10 +31,10 @@ class Labeller:
     def open(
         cls, labels: Iterable[str], guidelines: str = "", *, memory: str = "default", home: Path | str | None = None
     ) -> Labeller:
-        """The default models, and a memory in `home`, which defaults to the folder that the commands use."""
-        folder = Path(home or os.environ.get("INSIGHTSEG_HOME") or user_data_path("insightseg"))
-        policy = Policy.of(labels, guidelines)
-        return cls(Engine(Perception.load(folder)), Memory(Database.in_folder(folder), memory), policy)
+        """The local Worker, with the models and the database that the commands use, or with the one in `home`."""
+        policy, settings = Policy.of(labels, guidelines), EngineSettings.load(home=home)
+        database = Database.in_folder(settings.home) if home else settings.open_database()
+        return cls(Engine(settings.perception()), Memory(database, memory), policy)
 
     def predict(self, image: Picture | Path | str) -> Prediction:
         return self.engine.predict(_picture(image), self.policy, self.memory)
@@ -47,10 +44,13 @@ class Labeller:
     ) -> tuple[Correction, ...]:
         """Teach that `regions` are right for the image, in place of any earlier answer, and return what was wrong.
 
-        `served` is the prediction that was corrected. Without it, that of an empty memory stands in.
+        `served` is the prediction that was corrected. Without it, that of an empty memory stands in. An image that was
+        taught before keeps its first: a later one owes its merits to the very lesson that is being replaced.
         """
         picture = _picture(image)
         origin = Origin(f"image:{picture.digest}", time.time(), task=picture.name)
+        if earlier := self.memory.episode(origin.key):
+            served = earlier.served if earlier.policy.labels == self.policy.labels else None
         episode = self.engine.learn(Review(origin, picture, self.policy, tuple(regions), served), self.memory)
         return episode.corrections if episode else ()
 

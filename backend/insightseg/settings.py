@@ -1,64 +1,12 @@
-"""Settings of the engine and its storage, from the environment or `.env`."""
+"""The engine's settings, with the choice of a VLM."""
 
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal
 
-from platformdirs import user_data_path
-from pydantic import Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
-
-from insightseg_core.errors import InputError
-from insightseg_core.perception.models import Models
-
-_DEFAULT = Models()
+from insightseg_core.settings import EngineSettings
 
 
-class Environment(BaseSettings):
-    """The base of every group of settings. A field `x` is read from `INSIGHTSEG_X` unless it has an alias."""
-
-    model_config = SettingsConfigDict(
-        env_prefix="INSIGHTSEG_",
-        env_file=".env",
-        env_file_encoding="utf-8-sig",
-        env_ignore_empty=True,
-        extra="ignore",
-        populate_by_name=True,
-    )
-
-    @classmethod
-    def load(cls, **flags: Any) -> Self:
-        """Read the settings. A flag that is not None wins over the environment."""
-        try:
-            return cls(**{name: value for name, value in flags.items() if value is not None})
-        except ValidationError as error:
-            names = [str(problem["loc"][0]) if problem["loc"] else "settings" for problem in error.errors()]
-            causes = (
-                f"{name if name.isupper() else 'INSIGHTSEG_' + name.upper()}: {problem['msg']}"
-                for name, problem in zip(names, error.errors(), strict=True)
-            )
-            raise InputError("; ".join(causes)) from None
-
-
-class Settings(Environment):
-    home: Path = Field(default_factory=lambda: user_data_path("insightseg"))
-    database_url: SecretStr | None = None
-    """Defaults to a SQLite file in `home`."""
-    cache_mb: int = Field(default=4096, ge=1)
-
+class Settings(EngineSettings):
     vlm: str | None = None
     """`gemini[:MODEL]` or `openai:MODEL`. Images leave the machine only if this is set."""
     vlm_role: Literal["all", "analyzer"] = "all"
     """With `analyzer`, the local Worker predicts and the VLM only writes insights."""
-
-    detector: str = _DEFAULT.detector
-    open_detector: str = _DEFAULT.open_detector
-    segmenter: str = _DEFAULT.segmenter
-    patch_encoder: str = _DEFAULT.patch_encoder
-    text_encoder: str = _DEFAULT.text_encoder
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    runtime: Literal["auto", "torch"] = "auto"
-    """`auto` runs on OpenVINO on a CPU; `torch` is the plain float32 path."""
-
-    @property
-    def models(self) -> Models:
-        return Models(self.detector, self.open_detector, self.segmenter, self.patch_encoder, self.text_encoder)

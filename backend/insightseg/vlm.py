@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AliasChoices, AnyHttpUrl, Field, SecretStr
 
-from insightseg.settings import Environment, Settings
+from insightseg.settings import Settings
 from insightseg_core.agents.context import Context
 from insightseg_core.agents.refinement import VlmRefiner
 from insightseg_core.agents.vlm.boxes import Convention
@@ -20,6 +20,7 @@ from insightseg_core.agents.vlm_worker import VlmWorker
 from insightseg_core.memory.database import Database
 from insightseg_core.pipeline import Engine
 from insightseg_core.regions import Usage
+from insightseg_core.settings import Environment
 
 if TYPE_CHECKING:
     from insightseg_core.perception.perception import Perception

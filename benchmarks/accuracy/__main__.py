@@ -5,7 +5,6 @@ from pathlib import Path
 from benchmarks.accuracy import conditions
 from benchmarks.accuracy.trial import Trial
 from benchmarks.speed.rig import ImageSet, say
-from insightseg import assembly
 from insightseg.settings import Settings
 from insightseg_core.memory.database import Database
 from insightseg_core.pipeline import Engine
@@ -32,7 +31,7 @@ def main() -> None:
     for name in given.sets:
         with tempfile.TemporaryDirectory(prefix="insightseg-accuracy-") as scratch:
             home = given.home or Path(scratch)
-            engine = Engine(assembly.build_perception(Settings.load(home=home)))
+            engine = Engine(Settings.load(home=home).perception())
             trial = Trial(ImageSet(given.datasets / name), engine, Database.in_folder(Path(scratch)))
             for row in given.rows:
                 if row == "peer":

@@ -21,7 +21,7 @@ ROWS = {
     "batch": scale.batch,
     "tenfold": scale.tenfold,
 }
-_CHECK = "from insightseg import assembly as a; print(a.build_perception(a.Settings.load()).check())"
+_CHECK = "from insightseg.settings import Settings; print(Settings.load().perception().check())"
 
 
 def main() -> None:

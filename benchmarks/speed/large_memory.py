@@ -64,7 +64,7 @@ def grow(engine: Engine, taught: Memory, large: Memory, wanted: int) -> int:
 
 def main(images: ImageSet, wanted: int, count: int) -> None:
     settings = Settings.load()
-    database = assembly.open_database(settings)
+    database = settings.open_database()
     engine, large = assembly.build_engine(settings, database), Memory(database, "large")
     vectors = grow(engine, Memory(database, images.name), large, wanted)
     policy = Policy.of(images.labels, read_guidelines(images.guidelines))

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import pytest
 
-from insightseg import assembly
 from insightseg.cli.main import main
 from insightseg.settings import Settings
 from insightseg_core.coco import read_coco
 from insightseg_core.masks import Mask
 from insightseg_core.memory.memory import Memory
 from insightseg_core.pipeline import Engine
+from insightseg_core.settings import EngineSettings
 from tests.support.fakes import PINK, RED, SHAPE, draw, fake_perception
 from tests.support.needs import ROOT
 from tests.vlm.loopback import Loopback
@@ -37,7 +37,7 @@ def run(monkeypatch, capsys, tmp_path):
     """The command, in this process and in `tmp_path`. It must exit with `code`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setattr(assembly, "build_perception", lambda settings: fake_perception(settings.home))
+    monkeypatch.setattr(EngineSettings, "perception", lambda settings: fake_perception(settings.home))
 
     def run(*arguments, code=0):
         monkeypatch.setattr(sys, "argv", ["insightseg", *map(str, arguments)])
@@ -132,5 +132,5 @@ def counts_in(path):
 
 @contextmanager
 def stored(name="default"):
-    with closing(assembly.open_database(Settings.load())) as database:
+    with closing(Settings.load().open_database()) as database:
         yield Memory(database, name)

@@ -6,13 +6,13 @@ import sys
 import httpx
 import pytest
 
-from insightseg import assembly
 from insightseg.cli.main import main
 from insightseg.label_studio import wiring
 from insightseg.label_studio.client import LabelStudio, LabelStudioError
 from insightseg.server.auth import SECRET_HEADER
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
+from insightseg_core.settings import EngineSettings
 from tests.label_studio.configs import view
 from tests.support.fakes import RED, draw, fake_perception
 from tests.support.label_studio import RealLabelStudio, eventually, label_studio, start_backend  # noqa: F401
@@ -44,7 +44,7 @@ def nobody():
 @pytest.fixture
 def run(studio, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(assembly, "build_perception", lambda settings: fake_perception(settings.home))
+    monkeypatch.setattr(EngineSettings, "perception", lambda settings: fake_perception(settings.home))
 
     def run(*arguments, status=0, **env):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stopped:

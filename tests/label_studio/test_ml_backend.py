@@ -22,9 +22,9 @@ from tests.support.label_studio import eventually, label_studio  # noqa: F401
 from tests.support.needs import CACHE, ROOT
 
 STAND_IN_MODELS = """
-from insightseg import assembly
+from insightseg_core.settings import EngineSettings
 from tests.support.fakes import fake_perception
-assembly.build_perception = lambda settings: fake_perception(settings.home)
+EngineSettings.perception = lambda settings: fake_perception(settings.home)
 """
 
 

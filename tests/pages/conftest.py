@@ -5,7 +5,6 @@ import httpx
 import pytest
 import uvicorn
 
-from insightseg import assembly
 from insightseg.server.app import build_app
 from insightseg.service.service import Service
 from insightseg.settings import Settings
@@ -17,7 +16,7 @@ from tests.support.fakes import fake_engine
 @pytest.fixture
 def database(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    database = assembly.open_database(Settings.load())
+    database = Settings.load().open_database()
     yield database
     database.close()
 

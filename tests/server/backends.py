@@ -40,7 +40,7 @@ class Backend(Caller):
     def __init__(self, port=None):
         super().__init__(port or choose_port())
         settings = Settings.load()
-        database = assembly.open_database(settings)
+        database = settings.open_database()
         self.service = Service(settings, database, assembly.build_engine(settings, database))
         self.context, self.engine = self.service.context, self.service.context.engine
         config = uvicorn.Config(build_app(self.service), port=self.port, log_config=None, access_log=False, ws="none")

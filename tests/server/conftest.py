@@ -1,6 +1,6 @@
 import pytest
 
-from insightseg import assembly
+from insightseg_core.settings import EngineSettings
 from tests.server.backends import Backend, Command
 from tests.server.teams import Team
 from tests.support.fakes import fake_perception
@@ -19,7 +19,7 @@ def settings(monkeypatch, tmp_path):
             monkeypatch.setenv(name if name.isupper() else f"INSIGHTSEG_{name.upper()}", str(value))
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(assembly, "build_perception", lambda settings: fake_perception(settings.home))
+    monkeypatch.setattr(EngineSettings, "perception", lambda settings: fake_perception(settings.home))
     set_all(version_debounce=0)
     return set_all
 

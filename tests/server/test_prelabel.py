@@ -7,7 +7,6 @@ import rq
 from redis import Redis
 from typer.testing import CliRunner
 
-from insightseg import assembly
 from insightseg.cli.commands import prelabel as command_module
 from insightseg.service.overview import projects_of, waiting_jobs
 from insightseg.settings import Settings
@@ -33,7 +32,7 @@ def prelabel(team):
 
 @pytest.fixture
 def database(settings):
-    database = assembly.open_database(Settings.load())
+    database = Settings.load().open_database()
     yield database
     database.close()
 

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from insightseg.assembly import open_database
 from insightseg.settings import Settings
 from insightseg.vlm import vlm_engine
 from insightseg_core.agents.vlm import pacing
@@ -60,7 +59,7 @@ def server(monkeypatch, tmp_path):
 
 @pytest.fixture
 def database():
-    with closing(open_database(Settings.load())) as opened:
+    with closing(Settings.load().open_database()) as opened:
         yield opened
 
 
@@ -78,7 +77,7 @@ def build(monkeypatch):
             for name, value in own.items():
                 monkeypatch.setenv(f"INSIGHTSEG_VLM_{name.upper()}", str(value))
             settings = Settings.load(vlm=vlm)
-            database = stack.enter_context(closing(open_database(settings)))
+            database = stack.enter_context(closing(settings.open_database()))
             return vlm_engine(settings, fake_perception(settings.home), database)
 
         yield make

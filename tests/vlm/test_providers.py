@@ -11,6 +11,7 @@ from insightseg.settings import Settings
 from insightseg_core.agents.vlm.errors import VlmAuthError, VlmSetupError
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy
+from insightseg_core.settings import EngineSettings
 from tests.support.fakes import fake_perception
 from tests.vlm.scenes import KEY, POLICY, POSTER, SHAPE, WALKER, are, review, seen, street
 
@@ -98,7 +99,7 @@ def test_hundreds_of_labels_are_listed_in_the_data_and_not_in_the_schema(server,
 
 
 def test_a_key_alone_sends_nothing(server, database, memory, monkeypatch):
-    monkeypatch.setattr(assembly, "build_perception", lambda settings: fake_perception(settings.home))
+    monkeypatch.setattr(EngineSettings, "perception", lambda settings: fake_perception(settings.home))
     engine = assembly.build_engine(Settings.load(), database)
     assert engine.learn(review([WALKER, POSTER], [WALKER]), memory)
     assert engine.predict(street(1), POLICY, memory).regions

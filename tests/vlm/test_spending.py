@@ -6,7 +6,6 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select, update
 
-from insightseg.assembly import open_database
 from insightseg.settings import Settings
 from insightseg.vlm import spent
 from insightseg_core.agents.vlm.errors import VlmBudgetError, VlmRefusalError
@@ -137,6 +136,6 @@ def test_callers_at_the_same_moment_cannot_pass_the_cap(server, build, request, 
     with ThreadPoolExecutor(8) as pool:
         at_once = sum(pool.map(lambda seed: (start.wait(), paid(seed))[1], range(8)))
     assert at_once + sum(map(paid, range(8, 12))) == len(server.calls) == 3
-    with closing(open_database(Settings.load())) as database:
+    with closing(Settings.load().open_database()) as database:
         assert spent(database, None).cost == 3
         assert len(spent_by_image(database, None)) == 3

@@ -7,7 +7,6 @@ from typing import Any
 from rich.filesize import decimal
 from rich.table import Table
 
-from insightseg.assembly import open_database
 from insightseg.cli.terminal import out, plain
 from insightseg.pages import words
 from insightseg.pages.catalogue import Entry
@@ -22,7 +21,7 @@ from insightseg_core.memory.snapshots import Account
 
 
 def open_store() -> closing[Database]:
-    return closing(open_database(Settings.load()))
+    return closing(Settings.load().open_database())
 
 
 def insight_json(insight: Insight) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def workbench(memory_name: str, vlm: str | None, *, refine: bool = False) -> Ite
     if refine and not settings.vlm:
         raise InputError("--refine needs a VLM as the Supervisor; name one with --vlm or INSIGHTSEG_VLM")
     start = time.time()
-    with closing(assembly.open_database(settings)) as database:
+    with closing(settings.open_database()) as database:
         bench = Workbench(settings, assembly.build_engine(settings, database), Memory(database, memory_name))
         try:
             yield bench

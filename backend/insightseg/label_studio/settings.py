@@ -6,8 +6,8 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import NoDecode
 
 from insightseg.label_studio.client import LabelStudio
-from insightseg.settings import Environment
 from insightseg_core.errors import InputError
+from insightseg_core.settings import Environment
 
 HOW_TO_CONNECT = (
     "set LABEL_STUDIO_URL to Label Studio's address and LABEL_STUDIO_API_KEY to a token from its Account & Settings"

@@ -51,7 +51,7 @@ class Service:
     @classmethod
     def open(cls, settings: Settings | None = None) -> Service:
         settings = settings or Settings.load()
-        database = assembly.open_database(settings)
+        database = settings.open_database()
         return cls(settings, database, assembly.build_engine(settings, database))
 
     def setup(self, body: Any) -> dict[str, Any]:

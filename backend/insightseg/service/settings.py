@@ -2,7 +2,7 @@
 
 from pydantic import Field, SecretStr
 
-from insightseg.settings import Environment
+from insightseg_core.settings import Environment
 
 
 class ServiceSettings(Environment):

@@ -36,9 +36,8 @@ def checks(project: int | None, models: bool) -> Iterator[Check]:
 
 
 def _database() -> str:
-    from insightseg.assembly import open_database
 
-    with closing(open_database(Settings.load())) as database, database.write():
+    with closing(Settings.load().open_database()) as database, database.write():
         return f"{database.engine.url.set(query={}).render_as_string(hide_password=True)} is writable"
 
 
@@ -53,10 +52,10 @@ def _redis() -> str:
 
 
 def _models() -> str:
-    from insightseg.assembly import build_engine, open_database
+    from insightseg.assembly import build_engine
 
     settings = Settings.load()
-    with closing(open_database(settings)) as database:
+    with closing(settings.open_database()) as database:
         runtime = build_engine(settings, database).perception.check()
     return f"{runtime}; " + (f"the VLM {settings.vlm} is set up but was not called" if settings.vlm else "no VLM")
 
