@@ -25,8 +25,9 @@ from insightseg_core.judging.judge import Judge
 from insightseg_core.masks import Box, Mask
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import Learned, Snapshot
+from insightseg_core.memory.model import Learned
 from insightseg_core.memory.recall import RecallMode, Recollection
+from insightseg_core.memory.snapshots import Account
 from insightseg_core.perception.models import thresholds_for
 from insightseg_core.perception.perception import Perception
 from insightseg_core.regions import Prediction
@@ -139,12 +140,12 @@ class Engine:
 
     def warm(self, memory: Memory, policy: Policy | None = None) -> None:
         """Do now what the next prediction would wait for: refit the evidence and, given a policy, load its models."""
-        snapshot = self._snapshot(memory)
+        account = self._account(memory)
         if policy:
-            judges = self._judge(memory, snapshot, policy).labels.values()
+            judges = self._judge(memory.name, account, _as_named_now(policy, account)).labels.values()
             self.perception.prepare([name for judge in judges for name in judge.classes(())])
-        elif snapshot.episodes and (latest := memory.episode(snapshot.episodes[-1].origin.key)):
-            self._judge(memory, snapshot, latest.policy)
+        elif account.snapshot.episodes and (latest := memory.episode(account.snapshot.episodes[-1].origin.key)):
+            self._judge(memory.name, account, _as_named_now(latest.policy, account))
 
     def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
         present = recalled.policy
@@ -157,33 +158,32 @@ class Engine:
     def _recall(
         self, picture: Picture, policy: Policy, memory: Memory | None = None, mode: RecallMode = "patch"
     ) -> Recollection:
-        snapshot = self._snapshot(memory) if memory else None
-        if memory:  # a project's config may go on using a label's old name after the memory's was changed
-            policy = policy.renamed(memory.account().controls.present_names(policy.labels, time.time()))
+        name, account = (memory.name, self._account(memory)) if memory else ("", None)
+        policy = _as_named_now(policy, account) if account else policy
         return Recollection(
-            memory_name=memory.name if memory else "",
-            snapshot=snapshot,
+            memory_name=name,
+            snapshot=account.snapshot if account else None,
             policy=policy,
-            judge=self._judge(memory, snapshot, policy),
+            judge=self._judge(name, account, policy),
             thresholds=thresholds_for(self.perception.encoder),
             mode=mode,
             grid=lambda: self.perception.grid(picture),
             crop=memory.crop if memory else lambda _: b"",
         )
 
-    def _snapshot(self, memory: Memory) -> Snapshot:
+    def _account(self, memory: Memory) -> Account:
         self._reencode(memory)
-        return memory.snapshot()
+        return memory.account()
 
-    def _judge(self, memory: Memory | None, snapshot: Snapshot | None, policy: Policy) -> Judge:
+    def _judge(self, memory_name: str, account: Account | None, policy: Policy) -> Judge:
         """The evidence, fitted once for each state of a memory and shared with other processes through the cache."""
-        controls = memory.account().controls if memory else Controls()
+        controls = account.controls if account else Controls()
         meanings = {
             label: self._local.meaning(policy, label, controls.former_names(label)) for label in sorted(policy.labels)
         }
-        if memory is None or snapshot is None or not snapshot.episodes:
+        if account is None or not account.snapshot.episodes:
             return Judge.of({}, meanings)
-        subject = f"judge {memory.name} {meanings}"
+        subject, snapshot = f"judge {memory_name} {meanings}", account.snapshot
         digest, judge = self._judges.get(subject, ("", None))
         if judge and digest == snapshot.digest:
             return judge
@@ -222,3 +222,8 @@ class Engine:
                 lessons = draw_lessons(self.perception, episode, memory.directives(key))
                 evidence = gather_evidence(self.perception, episode)
                 memory.relearn(episode.origin, Learned(encoder, lessons, evidence, key not in memory.unanalysed()))
+
+
+def _as_named_now(policy: Policy, account: Account) -> Policy:
+    """A project's config may go on using a label's old name after the memory's was changed."""
+    return policy.renamed(account.controls.present_names(policy.labels, time.time()))
