@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ class Policy:
             raise InputError(f"the label {odd[0]!r} holds a control character")
         if len(self.labels) > MAX_LABELS:
             raise LimitError(f"there are {len(self.labels)} labels; the limit is {MAX_LABELS}")
-        if len({label_key(label) for label in self.labels}) < len(self.labels):
+        if len(self._spellings) < len(self.labels):
             raise InputError(f"a label is given twice (letter case does not count): {', '.join(self.labels)}")
 
     @classmethod
@@ -63,8 +64,11 @@ class Policy:
 
     def find(self, label: str) -> str | None:
         """This policy's spelling of a label, or None if it has no such label."""
-        key = label_key(label)
-        return next((own for own in self.labels if label_key(own) == key), None)
+        return self._spellings.get(label_key(label))
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {label_key(label): label for label in self.labels}
 
     def rules_for(self, label: str) -> tuple[Rule, ...]:
         return tuple(rule for rule in self.rules if rule.label in (None, label))

@@ -1,4 +1,4 @@
-"""The rows about size: a large memory, and a long batch."""
+"""The rows about size: a large memory, a long batch, and ten times each usual job."""
 
 import contextlib
 import json
@@ -6,17 +6,15 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from itertools import cycle
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.speed.rig import Rig, Row
 from benchmarks.speed.table import duration, under
-from insightseg_core.coco import write_coco
-from insightseg_core.regions import Prediction
-from tests.support.fakes import BLUE, GREEN, PINK, RED, draw, region
+from tests.support.fakes import BLUE, PINK, RED, draw
+from tests.support.tenfold import JOBS, prepared
 
 _CACHE_MB = 16
 _STAND_IN = (sys.executable, "-m", "tests.support.fake_cli")
@@ -57,26 +55,18 @@ def batch(rig: Rig) -> Iterator[Row]:
     yield Row("Largest cache in that batch", size, f"{_CACHE_MB} MiB limit", f"{share:.2f}", "<= 1", share <= 1)
 
 
-def tenfold(rig: Rig) -> Iterator[Row]:
-    """Processor time of `learn` on stand-in models, less that of a run on one image with one region."""
-    idle = _learning_seconds(rig, 1, 1)
-    for name, usual, large in (("images", (40, 2), (400, 2)), ("regions an image", (3, 100), (3, 1000))):
-        small, big = (_learning_seconds(rig, *size) - idle for size in (usual, large))
-        yield under(f"learn, {max(large):,} against {max(usual)} {name}", big, small, 12)
+def tenfold(_: Rig) -> Iterator[Row]:
+    """Processor time on stand-in models, the least of three runs."""
+    for name, (job, usual) in JOBS.items():
+        small, large = (min(_seconds(job, size) for _ in range(3)) for size in (usual, 10 * usual))
+        yield under(f"{name}: {10 * usual:,} against {usual:,}", large, small, 12)
 
 
-def _learning_seconds(rig: Rig, images: int, regions: int) -> float:
-    """Every other region is one that the detector finds, and it misses the rest."""
-    folder, shape = rig.folder(), (400, 400)
-    corners = [(4 + 12 * (index % 32), 4 + 12 * (index // 32)) for index in range(regions)]
-    boxes = [(left, top, left + 9, top + 9) for left, top in corners]
-    truth = Prediction(shape, tuple(region("Person", box, shape) for box in boxes))
-    for seed in range(images):
-        (folder / f"{seed}.png").write_bytes(draw(*zip(cycle((RED, GREEN)), boxes), shape=shape, seed=seed))
-    with (folder / "truth.json").open("w") as file:
-        write_coco(file, ["Person"], lambda: ((f"{seed}.png", truth) for seed in range(images)), {})
-    usage = rig.finish(rig.start(["learn", folder, folder / "truth.json"], _STAND_IN, home=str(rig.folder())))
-    return usage.ru_utime + usage.ru_stime
+def _seconds(job: Callable[[int], Callable[[], object]], size: int) -> float:
+    with prepared(job, size) as work:
+        start = time.process_time()
+        work()
+        return time.process_time() - start
 
 
 def _resident_bytes(pid: int) -> int:

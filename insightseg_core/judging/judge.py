@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +96,11 @@ class Judge:
     @classmethod
     def of(cls, arrays: Arrays, meanings: Mapping[str, Meaning]) -> Judge:
         labels = list(meanings)
-        judges = {label: LabelJudge(meanings[label], section(arrays, f"{i}/")) for i, label in enumerate(labels)}
+        own: defaultdict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
+        for name, values in arrays.items():
+            index, _, rest = name.partition("/")
+            own[index][rest] = values
+        judges = {label: LabelJudge(meanings[label], own[str(index)]) for index, label in enumerate(labels)}
         scene_labels = tuple(labels[index] for index in arrays.get("scene_labels", ()))
         return cls(judges, scene_labels, arrays.get("scene_weights"))
 
