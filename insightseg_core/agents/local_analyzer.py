@@ -13,7 +13,7 @@ from insightseg_core.corrections import Correction, Kind
 from insightseg_core.episodes import Episode
 from insightseg_core.judging.evidence import all_objects
 from insightseg_core.masks import Mask
-from insightseg_core.memory.model import Directive
+from insightseg_core.memory.model import UNNAMED_PART, Directive
 from insightseg_core.perception.objects import ASKED
 from insightseg_core.perception.perception import Perception
 from insightseg_core.perception.vocabulary import classes_named, spoken
@@ -89,7 +89,7 @@ class LocalAnalyzer:
         place = ("at the top", "around the middle", "at the bottom")[
             min(max(int(3 * height / len(owner.pixels)), 0), 2)
         ]
-        return f"such a part {place}"
+        return f"{UNNAMED_PART} {place}"
 
     def _colour(self, mask: Mask) -> str:
         mean = self._episode.picture.crop(mask.xyxy)[mask.pixels].mean(axis=0).astype(np.uint8)

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from insightseg_core.memory.model import Insight, State
+from insightseg_core.memory.model import UNNAMED_PART, Insight, State
 
 
 def to_markdown(insights: Iterable[Insight]) -> str:
-    """The active insights, those with most lessons first."""
-    active = sorted((it for it in insights if it.state is State.ACTIVE), key=lambda insight: -insight.lessons)
+    """The active insights that make sense without their crops, those with most lessons first."""
+    active = [insight for insight in insights if insight.state is State.ACTIVE and UNNAMED_PART not in insight.text]
+    active.sort(key=lambda insight: -insight.lessons)
     lines = ["# Learned from corrections"]
     for label in sorted({insight.label for insight in active}):
         lines += ["", f"## {_literal(label)}", ""]

@@ -12,6 +12,9 @@ from insightseg_core.corrections import Kind
 from insightseg_core.episodes import Origin, Source
 from insightseg_core.masks import Box
 
+UNNAMED_PART = "such a part"
+"""How the local Meta-Analyzer speaks of a part that it has no word for. Such a sentence needs its crops beside it."""
+
 
 @dataclass(frozen=True)
 class Directive:

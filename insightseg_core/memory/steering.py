@@ -22,7 +22,9 @@ _LEAST_PREFIX = 4
 def find_insight(account: Account, name: str) -> Insight:
     """By its id, an id that it had before, or the start of either."""
     aliases, name = account.snapshot.aliases, name.strip().lower()
-    found = {now for alias, now in aliases.items() if len(name) >= _LEAST_PREFIX and alias.startswith(name)}
+    if len(name) < _LEAST_PREFIX:
+        raise InputError(f"there is no insight {name!r}; give at least {_LEAST_PREFIX} characters of an id")
+    found = {now for alias, now in aliases.items() if alias.startswith(name)}
     if len(found) != 1:
         raise InputError(f"there is {'more than one' if found else 'no'} insight {name[:40]!r} in this memory")
     return next(insight for insight in account.snapshot.insights if insight.id in found)
@@ -68,6 +70,10 @@ class Steering:
         self._override("restore", names)
 
     def approve(self, *names: str) -> None:
+        account = self.memory.account()
+        for insight in (find_insight(account, name) for name in names):
+            if insight.state in (State.RETIRED, State.STALE):
+                raise InputError(f"insight {insight.id} is {insight.state}, not pending; restore it instead")
         self._override("approve", names)
 
     def pause(self, paused: bool = True) -> None:

@@ -27,6 +27,7 @@ Report = Callable[[int, int], object]
 def export_memory(memory: Memory, path: Path, report: Report = lambda *_: None) -> int:
     """Write the memory as it is at one moment, and give the number of episodes. `path` appears only when whole."""
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
             with memory.database.read() as connection, zipfile.ZipFile(Path(folder, "part"), "w") as members:
                 for name, data in _members(connection, memory.name, report):
@@ -47,9 +48,9 @@ def import_memory(
     With `recompute` none of the file's evidence is kept: an engine derives it again from the episodes.
     """
     account = memory.account()
-    if account.records and not merge:
-        raise InputError(f"memory {memory.name!r} is not empty: import under another name, or merge into it")
     with open_archive(path) as archive:
+        if account.records and not merge:
+            raise InputError(f"memory {memory.name!r} is not empty; import under another name, or give --merge")
         for own in (lesson for record in account.records for lesson in record.lessons[:1]):
             for name, vector in ("text", own.wording.vector), ("patch", own.patch_vector), ("image", own.image_vector):
                 archive.sizes[own.wording.encoder, name] = vector.size

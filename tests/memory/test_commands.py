@@ -51,6 +51,8 @@ def test_steering_an_insight(run, memory):
     run("insights", "merge", riders.id, posters.id)
     run("insights", "retire", posters.id)
     assert [(each.text, each.state) for each in memory.snapshot().insights] == [("No cyclists.", State.RETIRED)]
+    assert "restore it instead" in run("insights", "approve", riders.id, status=1)
+    assert "at least 4 characters" in run("insights", "show", riders.id[:3], status=1)
     run("insights", "split", riders.id)
     run("insights", "restore", posters.id)
     assert [each.state for each in memory.snapshot().insights] == [State.RETIRED, State.ACTIVE]
@@ -87,10 +89,17 @@ def test_export_and_import(run, memory, tmp_path):
     teach(memory, deleted("a", 1), added("b", 2))
     run("insights", "export", "memory.zip")
     assert "--force" in run("insights", "export", "memory.zip", status=1)
-    assert "nowhere/m.zip: No such file" in run("insights", "export", "nowhere/m.zip", status=1)
-    run("insights", "import", "memory.zip", "--memory", "copy")
+    assert "memory.zip/m.zip: File exists" in run("insights", "export", "memory.zip/m.zip", status=1)
+    assert "writes text" in run("insights", "export", "other.zip", "--markdown", status=1)
+    run("insights", "export", "new/folder/m.zip")
+    assert "--merge" in run("insights", "import", "memory.zip", status=1)
+    assert "absent.zip: No such file" in run("insights", "import", "absent.zip", status=1)
+    run("insights", "import", "new/folder/m.zip", "--memory", "copy")
     assert view(Memory(memory.database, "copy")) == view(memory)
+    teach(memory, deleted("c", 3, "Leave such a part at the top out of the person mask."))
     run("insights", "export", "rules.md")
+    run("insights", "export", "rules.txt")
+    assert "such a part" not in (tmp_path / "rules.txt").read_text() == (tmp_path / "rules.md").read_text()
     assert f"- {RIDERS}\n" in (tmp_path / "rules.md").read_text() == run("insights", "export", "--markdown")
     assert "rules.md is not a whole export" in run("insights", "import", "rules.md", "--memory", "other", status=1)
 

@@ -157,13 +157,15 @@ def export(
         Path | None, typer.Argument(help="Where to write. Markdown is printed if this is left out.")
     ] = None,
     memory: MemoryName = "default",
-    markdown: Annotated[bool, typer.Option("--markdown", help="Only the active sentences; implied by .md.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Only the sentences, as for .md and .txt.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
 ) -> None:
     """Write the whole memory, images included, to one file; or its insights as Markdown."""
     from insightseg_core.memory.markdown import to_markdown
     from insightseg_core.memory.transfer import export_memory
 
+    if file and markdown and file.suffix.lower() == ".zip":
+        raise InputError(f"--markdown writes text, not {file.name}; leave it out to export the whole memory")
     if file and file.exists() and not force:
         raise InputError(f"{file} exists; choose another name, or overwrite it with --force")
     with _steering(memory) as steering:
@@ -171,14 +173,14 @@ def export(
             if not markdown:
                 raise InputError("name the file to write, or give --markdown")
             print(to_markdown(steering.memory.snapshot().insights), end="")
-        elif markdown or file.suffix.lower() in (".md", ".markdown"):
+        elif markdown or file.suffix.lower() in (".md", ".markdown", ".txt"):
             _write(file, to_markdown(steering.memory.snapshot().insights).encode())
             _say(f"Wrote the active insights to {file}.")
         else:
             with progress() as bar:
                 task = bar.add_task("Exporting")
                 count = export_memory(steering.memory, file, lambda done, n: bar.update(task, completed=done, total=n))
-            _say(f"Episodes written to {file}: {count}.")
+            _say(f"Episodes written to {file}, with their images: {count}.")
 
 
 @insights.command("import")
