@@ -94,7 +94,18 @@ def test_connect_wires_predictions_and_events_with_a_password(studio, backend, r
     assert studio.token not in report
 
 
-def test_connect_names_what_to_change(studio, backend, run, nobody):
+def test_connect_waits_for_a_backend_that_is_starting_and_names_its_memory(studio, run, tmp_path):
+    project, home = studio.create_project(), {"INSIGHTSEG_HOME": str(tmp_path / "home"), "INSIGHTSEG_PASSWORD": ""}
+    with start_backend(tmp_path, {}) as backend:
+        assert f"memory project-{project}." in run(
+            "connect", "--project", project, "--backend-url", backend.url, **home
+        )
+        assert f"memory: project-{project}\n" in run("doctor", "--project", project, "--no-models", **home)
+        studio.call("DELETE", f"/api/projects/{project}/")
+
+
+def test_connect_names_what_to_change(studio, backend, run, nobody, monkeypatch):
+    monkeypatch.setattr(wiring, "_START_SECONDS", 1)
     project = studio.create_project()
 
     def refusal(url=backend.url, project=project, **env):

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shlex
 import signal
 import socket
 import stat
@@ -79,9 +80,16 @@ def test_studio_starts_everything_and_resumes(tmp_path):
             (prediction,) = browser.get(f"/api/projects/{project.id}/next/").json()["predictions"]
         assert prediction["result"][1]["value"]["labels"] == ["Person"]
 
+        sourced = f"{re.search('For prelabel +(.*)', output)[1]} && {shlex.join(COMMAND[:-1])} doctor --no-models"
+        report = subprocess.run(
+            ["sh", "-c", sourced], env=environment(home), capture_output=True, text=True, check=True
+        )
+        assert f"Project {project.id}: memory: ours" in report.stdout
+
         second = subprocess.run(COMMAND, env=environment(home), capture_output=True, text=True, check=False)
         assert (second.returncode, "already running" in second.stderr) == (1, True)
     assert stat.S_IMODE((home / "studio" / "state.json").stat().st_mode) == 0o600
+    assert not (home / "studio" / "env").exists()
 
     (photos / "new.png").write_bytes(draw(seed=2))
     with running(home, "my photos", "--labels", "Person,Car", stop=signal.SIGTERM) as (output, studio):

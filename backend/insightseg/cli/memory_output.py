@@ -13,6 +13,7 @@ from insightseg.pages.catalogue import Entry
 from insightseg.pages.chart import edits_chart
 from insightseg.service.overview import failed_jobs, waiting_jobs
 from insightseg.settings import Settings
+from insightseg.wording import count
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.disagreements import find_disagreements
 from insightseg_core.memory.memory import Memory
@@ -31,9 +32,7 @@ def insight_json(insight: Insight) -> dict[str, Any]:
 def print_insights(account: Account) -> None:
     for insight in account.snapshot.insights:
         subject = f"{insight.label} {words.mistake(insight)}"
-        _print(
-            f"{insight.id}  {insight.state:<7}  {subject}; {words.count(insight.lessons, 'lesson')}, {_use(insight)}"
-        )
+        _print(f"{insight.id}  {insight.state:<7}  {subject}; {count(insight.lessons, 'lesson')}, {_use(insight)}")
         _print(f"    {insight.text}", style="bold")
 
 
@@ -44,7 +43,7 @@ def print_insight(account: Account, insight: Insight) -> None:
         ("State", insight.state),
         ("Mistake", f"{insight.label} {words.mistake(insight)}"),
         ("Guideline", insight.rule),
-        ("Lessons", f"{insight.lessons}, with {words.count(len(insight.anchors), 'anchor')}"),
+        ("Lessons", f"{insight.lessons}, with {count(len(insight.anchors), 'anchor')}"),
         ("Taught by", ", ".join(words.teachers(account.lessons[insight.id]))),
         ("Tasks", words.some(insight.tasks, 50)),
         ("Use", _use(insight)),
@@ -57,7 +56,7 @@ def print_status(memory: Memory) -> None:
     account = memory.account()
     controls, chart = account.controls, edits_chart(account)
     at_first = f", {chart.earliest:.1f} at first" if chart and chart.shaped else ""
-    held = words.count(sum(record.held for record in account.records), "episode")
+    held = count(sum(record.held for record in account.records), "episode")
     waiting = waiting_jobs(memory.database, memory.name)
     facts = [
         ("Episodes", f"{len(account.records)}, of which {len(account.counted)} count"),
@@ -66,7 +65,7 @@ def print_status(memory: Memory) -> None:
         ("Approval", "required" if controls.require_approval else "not required"),
         ("Excluded", ", ".join(controls.excluded)),
         *(("Renamed", f"{rename.old} to {rename.new}") for rename in controls.renames),
-        ("Queue", ", ".join(f"{count} {kind}" for kind, count in waiting.items()) or "empty"),
+        ("Queue", ", ".join(f"{number} {kind}" for kind, number in waiting.items()) or "empty"),
         *(
             ("Failed", f"job {job.id}, {job.kind} {job.subject}: {job.error}")
             for job in failed_jobs(memory.database, memory.name)

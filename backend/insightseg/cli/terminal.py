@@ -18,6 +18,10 @@ def print_error(error: object) -> None:
     err.print(f"error: {plain(error)}", style="red")
 
 
+def warn(message: str) -> None:
+    err.print(f"warning: {plain(message)}", style="yellow")
+
+
 def progress() -> Progress:
     title = TextColumn("{task.description}", markup=False)
     return Progress(title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), console=err)

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from insightseg.cli.terminal import err, plain, print_error
+from insightseg.cli.terminal import print_error
+from insightseg.wording import count
 from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.errors import InputError, InsightSegError
 
@@ -49,14 +50,6 @@ class Failures:
         except Exception as error:  # or one odd image would stop every attempt at the same place
             origin = traceback.extract_tb(error.__traceback__)[-1]
             self.add(f"{name}: unexpected {error!r} in {Path(origin.filename).name}, line {origin.lineno}")
-
-
-def warn(message: str) -> None:
-    err.print(f"warning: {plain(message)}", style="yellow")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def ahead(

@@ -11,10 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from insightseg.cli.terminal import progress
-from insightseg.files.batch import Failures, count, warn
+from insightseg.cli.terminal import progress, warn
+from insightseg.files.batch import Failures
 from insightseg.files.workbench import read_policy, split_labels
 from insightseg.label_studio.export import ExportedTask, is_export, locate, read_export
+from insightseg.wording import count
 from insightseg_core.coco import read_coco
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import Policy, label_key

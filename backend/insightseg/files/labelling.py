@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from insightseg.cli.terminal import err, out, plain, progress
-from insightseg.files.batch import Failures, ahead, check_writable, count, replacing, warn
+from insightseg.cli.terminal import err, out, plain, progress, warn
+from insightseg.files.batch import Failures, ahead, check_writable, replacing
 from insightseg.files.journal import Journal, open_journal
 from insightseg.files.per_image import Folders, stems
 from insightseg.files.tasks_file import TasksFile
 from insightseg.files.workbench import Workbench
 from insightseg.vlm import vlm_concurrency
+from insightseg.wording import count
 from insightseg_core.coco import write_coco
 from insightseg_core.episodes import Source
 from insightseg_core.errors import InsightSegError

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from insightseg.cli.terminal import err, out, plain, progress
-from insightseg.files.batch import Failures, ahead, count, warn
+from insightseg.cli.terminal import err, out, plain, progress, warn
+from insightseg.files.batch import Failures, ahead
 from insightseg.files.workbench import Workbench
+from insightseg.wording import count
 from insightseg_core.episodes import Episode, Origin, Review
 from insightseg_core.guidelines import Policy
 from insightseg_core.images import Picture

@@ -1,6 +1,7 @@
 """Connecting a project to the backend, and finding what is wrong with a connection."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,8 @@ from insightseg.label_studio.messages import Project
 from insightseg_core.errors import InputError
 
 TITLE = "InsightSeg"
+
+_START_SECONDS = 20  # `serve` may have been started on the line before
 
 _BLOCKED = (
     "Label Studio refuses backends on loopback and private networks, containers' included. Start it with both "
@@ -64,7 +67,7 @@ def connect(
         **({"basic_auth_user": "insightseg", "basic_auth_pass": credentials.password} if credentials else {}),
     }
     try:
-        _save(studio, "/api/ml/", existing, body)
+        _save_backend(studio, existing, body)
         _save_webhook(studio, project_id, url, existing["url"] if existing else url, credentials)
     except LabelStudioError as error:
         raise LabelStudioError(_explain(error, url), error.status) from error
@@ -115,6 +118,17 @@ def _webhook(studio: LabelStudio, project_id: int, url: str) -> dict[str, Any] |
     webhooks = studio.call("GET", "/api/webhooks/", params={"project": project_id})
     wanted = (project_id, f"{url.rstrip('/')}/webhook")
     return next((webhook for webhook in webhooks if (webhook["project"], webhook["url"]) == wanted), None)
+
+
+def _save_backend(studio: LabelStudio, existing: Mapping[str, Any] | None, body: Mapping[str, Any]) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while True:
+        try:
+            return _save(studio, "/api/ml/", existing, body)
+        except LabelStudioError as error:
+            if "Connection refused" not in str(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(1)
 
 
 def _save_webhook(studio: LabelStudio, project_id: int, url: str, old_url: str, secret: Credentials | None) -> None:

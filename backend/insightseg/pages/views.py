@@ -12,6 +12,7 @@ from insightseg.pages import words
 from insightseg.pages.catalogue import Entry, describe
 from insightseg.pages.chart import edits_chart
 from insightseg.service.overview import failed_jobs, waiting_jobs
+from insightseg.wording import count
 from insightseg_core.episodes import Source
 from insightseg_core.memory.disagreements import find_disagreements
 from insightseg_core.memory.memory import Memory
@@ -34,7 +35,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(words=words, address=address, max_sentence=MAX_SENTENCE)
+_templates.globals.update(words=words, counted=count, address=address, max_sentence=MAX_SENTENCE)
 _templates.filters["jpeg_url"] = lambda jpeg: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
@@ -61,7 +62,7 @@ def memory_page(memory: Memory, notice: str) -> str:
         by_state={state.value: [insight for insight in insights if insight.state is state] for state in State},
         chart=edits_chart(account),
         disagreements=find_disagreements(memory),
-        annotators=[(name, count) for name, count in annotators.most_common() if not controls.excludes(name)],
+        annotators=[(name, number) for name, number in annotators.most_common() if not controls.excludes(name)],
         labels=sorted({label for labels in policies for label in labels}),
         waiting=waiting_jobs(memory.database, memory.name),
         failed=failed[:_FAILURES_SHOWN],

@@ -28,10 +28,6 @@ def teachers(lessons: Sequence[LessonRecord]) -> list[str]:
     return list(dict.fromkeys(teacher(lesson.origin) for lesson in lessons))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def some(names: Sequence[object], most: int = 6) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + rest

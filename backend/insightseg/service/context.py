@@ -74,7 +74,12 @@ class Context:
             if found and found.uid == project.key:
                 self.meet(found.uid, found.label_config, found.instructions)
             elif self._in_studio.get(project.key, True):
-                log.warning("project %s is not in the Label Studio at LABEL_STUDIO_URL", project.key)
+                log.info(
+                    "project %d, which teaches the memory %s, was deleted or is another Label Studio's; "
+                    "nothing is read from it or posted to it",
+                    project.number,
+                    project.memory,
+                )
             self._in_studio[project.key] = found is not None and found.uid == project.key
         return self.studio if self._in_studio.get(project.key) else None
 

@@ -26,6 +26,13 @@ def projects_of(database: Database, memory: str) -> list[int]:
         return sorted(connection.scalars(select(projects.c.number).where(projects.c.memory == memory)))
 
 
+def memory_of(database: Database, project: str) -> str | None:
+    """The memory that a project uses, by the project's key, if this database has met it."""
+    with migrate(database).read() as connection:
+        name: str | None = connection.scalar(select(projects.c.memory).where(projects.c.key == project))
+    return name
+
+
 def waiting_jobs(database: Database, memory: str) -> dict[str, int]:
     """How many jobs of each kind are queued or running."""
     query = select(jobs.c.kind, func.count()).where(PENDING, _of(memory)).group_by(jobs.c.kind).order_by(jobs.c.kind)

@@ -9,9 +9,11 @@ from insightseg.label_studio.client import LabelStudio
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.fetch import ImageFetcher
 from insightseg.label_studio.settings import HOW_TO_CONNECT, LabelStudioSettings
+from insightseg.service.overview import failed_jobs, memory_of
 from insightseg.service.settings import ServiceSettings
 from insightseg.settings import Settings
 from insightseg.studio.credentials import backend_credentials
+from insightseg.wording import count
 from insightseg_core.errors import InputError, InsightSegError
 
 Check = tuple[str, Callable[[], str]]
@@ -31,12 +33,12 @@ def checks(project: int | None, models: bool) -> Iterator[Check]:
         yield f"Project {number}: label config", partial(_config, number)
         yield f"Project {number}: Label Studio to backend", partial(_inbound, number)
         yield f"Project {number}: backend to images", partial(_outbound, number)
+        yield f"Project {number}: memory", partial(_memory, number)
     if models:
         yield "Models", _models
 
 
 def _database() -> str:
-
     with closing(Settings.load().open_database()) as database, database.write():
         return f"{database.engine.url.set(query={}).render_as_string(hide_password=True)} is writable"
 
@@ -99,3 +101,11 @@ def _outbound(project: int) -> str:
         raise NotSetUp("the project has no tasks yet")
     height, width = ImageFetcher(LabelStudioSettings.load()).picture(task, config).shape
     return f"read {task.name}, {width}x{height}"
+
+
+def _memory(project: int) -> str:
+    with _studio() as studio, closing(Settings.load().open_database()) as database:
+        if (name := memory_of(database, studio.project(project).uid)) is None:
+            raise NotSetUp("this database has not met the project; is it the backend's?")
+        failed = len(failed_jobs(database, name))
+    return f"{name}, with {count(failed, 'failed job')}; see `insights status`" if failed else name

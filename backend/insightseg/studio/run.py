@@ -1,10 +1,11 @@
 """Starts Label Studio and the backend, opens a project in them, and stops both on a signal."""
 
 import os
+import shlex
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,12 +61,9 @@ def run_studio(settings: Settings, request: Request) -> None:
         err.print("Starting Label Studio")
         label_studio = running.enter_context(instance.start(command, folder / "data", port, login))
         label_studio.wait_until_ready()
-        env = {
-            **os.environ,
-            "LABEL_STUDIO_URL": label_studio.url,
-            "LABEL_STUDIO_API_KEY": login.token,
-            "INSIGHTSEG_VLM": settings.vlm or "",
-        }
+        access = {"LABEL_STUDIO_URL": label_studio.url, "LABEL_STUDIO_API_KEY": login.token}
+        running.enter_context(_for_shells(folder / "env", access))
+        env = {**os.environ, **access, "INSIGHTSEG_VLM": settings.vlm or ""}
         backend_port = choose_port(request.backend_port, 9090)
         serve = [*_own_command(), "serve", "--port", str(backend_port)]
         backend = running.enter_context(Child("The backend", serve, env, folder / "backend.log", backend_port))
@@ -88,7 +86,8 @@ def run_studio(settings: Settings, request: Request) -> None:
             f"Email         {login.email}\n"
             f"Password      {login.password}\n"
             f"Memory        {backend.url}/memories\n"
-            f"Logs          {plain(folder)}\n\n"
+            f"Logs          {plain(folder)}\n"
+            f"For prelabel  . {plain(shlex.quote(str(folder / 'env')))}\n\n"
             'Sign in and choose "Label All Tasks". Press Ctrl-C to stop.'
         )
         while True:
@@ -117,6 +116,17 @@ def _wait_for_models(studio: LabelStudio, project: Project, backend: Child, cred
 def _own_command() -> list[str]:
     """The command that this process was started with, without its arguments."""
     return [sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]]
+
+
+@contextmanager
+def _for_shells(path: Path, settings: Mapping[str, str]) -> Iterator[None]:
+    """A file to source. It goes when Label Studio does, since another program may get its port."""
+    path.touch(mode=0o600)
+    try:
+        path.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items()))
+        yield
+    finally:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from insightseg.cli.terminal import print_error, progress
+from insightseg.cli.terminal import progress, warn
 from insightseg.label_studio import projects
 from insightseg.label_studio.client import LabelStudio
 from insightseg.label_studio.templates import template, with_labels
@@ -69,7 +69,7 @@ class Workspace:
         """Upload the images that are new. A broken one is named, and the rest go on."""
         try:
             with progress() as bar:
-                for file in bar.track(files, description="Importing images"):
+                for file in bar.track(files, description="Importing new images"):
                     try:
                         with file.open("rb") as stream:
                             digest = hashlib.file_digest(stream, "sha256").hexdigest()
@@ -77,8 +77,8 @@ class Workspace:
                             projects.upload_images(studio, project.id, [for_browser(file)])
                             project.digests.add(digest)
                     except OSError as error:
-                        print_error(f"{file}: {error.strerror}")
+                        warn(f"{file}: {error.strerror}; it is left out")
                     except InputError as error:
-                        print_error(error)
+                        warn(f"{error}; it is left out")
         finally:
             self.state.write(self._path)

@@ -56,11 +56,14 @@ def _say(text: str) -> None:
 def list_insights(memory: MemoryName = "default", as_json: Json = False) -> None:
     """List the insights, in every state."""
     from insightseg.cli.memory_output import insight_json, print_insights
+    from insightseg.pages.catalogue import memory_names
 
     with _steering(memory, must_exist=False) as steering:
         account = steering.memory.account()
+        others = [name for name in memory_names(steering.memory.database) if name != memory]
     if not account.snapshot.insights:
-        err.print(plain(f"Memory {memory!r} has no insights. `insightseg memories` lists the memories."))
+        hint = f" Choose another with --memory: {', '.join(others)}" if others else ""
+        err.print(plain(f"Memory {memory!r} has no insights.{hint}"))
     if as_json:
         print(json.dumps([insight_json(insight) for insight in account.snapshot.insights], indent=2))
     else:

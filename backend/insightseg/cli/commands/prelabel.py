@@ -10,6 +10,7 @@ import typer
 
 from insightseg.cli.terminal import out, plain, print_error, progress
 from insightseg.files import options
+from insightseg.wording import count
 from insightseg_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,8 +76,8 @@ def _summarise(batch: Batch, selected: int, dry_run: bool, seconds: float) -> No
     counts |= tally.outcomes
     if tally.failures:
         counts["failed"] = len(tally.failures)
-    parts = ", ".join(f"{count} {what}" for what, count in counts.items())
-    out.print(f"{plain(batch.title)}: {selected} tasks; {parts} ({seconds:.0f} s)")
+    parts = ", ".join(f"{number} {what}" for what, number in counts.items())
+    out.print(f"{plain(batch.title)}: {count(selected, 'task')}; {parts} ({seconds:.0f} s)")
 
 
 def _parse_ids(text: str) -> list[int]:
