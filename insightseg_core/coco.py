@@ -10,7 +10,7 @@ from typing import Annotated, Any, TextIO, TypeVar
 
 import numpy as np
 from pycocotools import mask as coco_rle
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
 
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import label_key
@@ -23,33 +23,44 @@ MAX_OUTLINE = 5_000_000  # pixels along the polygons of one region; rasterising 
 MAX_BOX_PIXELS = 2 * 10**9  # in the boxes of one image's regions together, each of which costs a byte
 
 
+# A table with a gap in a column of ids, as in pandas, writes them all as 1.0, 2.0 and so on.
+_Id = Annotated[str, BeforeValidator(lambda id: int(id) if isinstance(id, float) and id.is_integer() else id)]
+
+
 class _Record(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class _Category(_Record):
-    id: str
+    id: _Id
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     supercategory: Any = None
 
 
 class _Image(_Record):
-    id: str
+    id: _Id
     file_name: str
     width: int | None = None
     height: int | None = None
 
 
 class _Link(_Record):
-    image_id: str
-    category_id: str | None = None
+    image_id: _Id
+    category_id: _Id | None = None
 
 
 class _Annotation(_Record):
-    category_id: str
+    category_id: _Id
     segmentation: Any = None
     bbox: list[float] | None = None
     iscrowd: bool | None = None
+    attributes: Any = None
+
+    @property
+    def is_crowd(self) -> bool:
+        """CVAT, which gives every annotation this attribute, sets `iscrowd` to say that a mask is run lengths."""
+        from_cvat = isinstance(self.attributes, dict) and "occluded" in self.attributes
+        return bool(self.iscrowd) and not from_cvat
 
 
 class _File(_Record):
@@ -86,13 +97,13 @@ class CocoImage:
             if pixels > MAX_BOX_PIXELS:
                 raise LimitError(f"the regions' boxes cover more than {MAX_BOX_PIXELS // 10**6} megapixels together")
             if region.mask:
-                (ignored if annotation.iscrowd else regions).append(region)
+                (ignored if annotation.is_crowd else regions).append(region)
         return Truth(tuple(regions), tuple(ignored))
 
     def _region(self, annotation: _Annotation, shape: Shape) -> Region:
         if (label := self.categories.get(annotation.category_id)) is None:
             raise InputError(f"category {annotation.category_id} is not among the categories")
-        if isinstance(annotation.segmentation, dict):
+        if annotation.segmentation and isinstance(annotation.segmentation, dict):
             return Region(label, _from_rle(annotation.segmentation, shape))
         if annotation.segmentation and (polygons := _polygons(annotation.segmentation, shape)):
             merged = coco_rle.merge(coco_rle.frPyObjects(polygons, *shape))
@@ -105,7 +116,13 @@ class Coco:
     labels: tuple[str, ...]
     images: tuple[CocoImage, ...]
     problems: tuple[str, ...]
-    """Annotations that belong to no image."""
+    """Annotations that belong to no image, and the images that were left out on their account."""
+
+
+def is_results(data: Any) -> bool:
+    """The bare list of annotations that detectors write for scoring."""
+    first = data[0] if isinstance(data, list) and data else None
+    return isinstance(first, dict) and {"image_id", "category_id"} <= first.keys()
 
 
 def read_coco(data: Any) -> Coco:
@@ -134,8 +151,11 @@ def read_coco(data: Any) -> Coco:
         CocoImage(i.file_name, (i.height, i.width) if i.height and i.width else None, by_image.pop(i.id, ()), names)
         for i in file.images
     )
-    problems = tuple(f"image {key} has annotations but is not among the images" for key in by_image)
-    return Coco(tuple(spellings.values()), images, problems)
+    problems = [f"image {key} has annotations but is not among the images" for key in by_image]
+    if problems:  # they may be meant for an image that has none, whose objects would be learned as mistakes
+        problems += (f"{i.file_name} is left out, as its annotations may be those" for i in images if not i.annotations)
+        images = tuple(image for image in images if image.annotations)
+    return Coco(tuple(spellings.values()), images, tuple(problems))
 
 
 def write_coco(

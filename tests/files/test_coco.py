@@ -52,7 +52,7 @@ def test_a_polygon_that_crosses_the_edge_is_drawn_as_pycocotools_draws_it():
     assert truth({"segmentation": [polygon]}).regions[0].mask == Mask.from_dense(expected)
 
 
-@pytest.mark.parametrize("nothing", [{}, {"segmentation": []}, {"segmentation": None}, {"segmentation": [[]]}])
+@pytest.mark.parametrize("nothing", [{}, *({"segmentation": empty} for empty in ([], None, [[]], {}))])
 def test_a_box_alone_says_nothing_of_the_outline(nothing):
     assert truth({"bbox": [10, 5, 20, 20], **nothing}).regions == (Region("Cat", BOX, box_only=True),)
 
@@ -61,6 +61,15 @@ def test_a_box_alone_says_nothing_of_the_outline(nothing):
 def test_crowds_are_ignored_areas(flag, crowd):
     found = truth({"segmentation": [SQUARE], "iscrowd": flag})
     assert (len(found.regions), len(found.ignored)) == (not crowd, crowd)
+
+
+def test_cvat_marks_a_painted_object_as_a_crowd():
+    found = truth({"segmentation": BOX.to_rle(), "iscrowd": 1, "attributes": {"occluded": False}})
+    assert (found.regions, found.ignored) == ((Region("Cat", BOX),), ())
+
+
+def test_ids_may_be_written_as_floats():
+    assert truth({"segmentation": [SQUARE], "image_id": 1.0, "category_id": 7.0}).regions == (Region("Cat", BOX),)
 
 
 def test_ids_may_be_text_and_sizes_may_be_left_out():
@@ -139,7 +148,8 @@ def test_a_file_that_cannot_be_trusted_is_refused_whole(data, cause):
 
 
 def test_annotations_of_an_unlisted_image_are_reported():
-    assert read_coco(document({"image_id": 2})).problems == ("image 2 has annotations but is not among the images",)
+    coco = read_coco(document({"image_id": 2}, {"image_id": 1}))
+    assert coco.problems == ("image 2 has annotations but is not among the images",)
 
 
 def test_limits(monkeypatch):

@@ -119,6 +119,21 @@ def test_annotations_that_do_not_match_their_images_cost_only_those(run):
     assert sorted(episodes()) == ["0.png", "4.png"]
 
 
+def test_an_image_whose_annotations_went_astray_is_not_learned_as_empty(run):
+    data = coco(scenes("teach", 2))
+    data["annotations"][1]["image_id"] = 100
+    assert "1.png is left out" in run("learn", "teach", write("teach.json", data), code=1).err
+    assert list(episodes()) == ["0.png"]
+    assert "has no annotations" in run("learn", "teach", write("teach.json", {**data, "annotations": []})).err
+
+
+def test_label_studios_coco_export_finds_the_original_files(run):
+    scenes("teach", 4)
+    names = ["images/0a1b2c3d-0.png", "images\\12345678__0a1b2c3d-1.png", "abcdef01__2.png", "3.png", "ffffffff-3.png"]
+    assert "ffffffff-3.png: no such image" in run("learn", "teach", write("teach.json", coco(names)), code=1).err
+    assert sorted(episodes()) == ["0.png", "1.png", "2.png", "3.png"]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -129,9 +144,11 @@ def test_annotations_that_do_not_match_their_images_cost_only_those(run):
         (b'{"shapes": []}', "is neither COCO instances nor a Label Studio export: images"),
         (b"[]", "has no finished labels"),
         (b'[{"image_id": 1, "bbox": [1, 2, 3, 4]}]', "has no finished labels"),
+        (b'[{"image_id": 1, "category_id": 1, "score": 0.9}]', "is a list of COCO results"),
+        (b'{"images": [{"id": 1}]}', "is not valid COCO: images.0.file_name"),
         (json.dumps(coco(["other.png"])).encode(), "has no finished labels for any image in teach"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_file_that_is_not_labels_is_refused(run, content, cause):
     scenes("teach", 1)
@@ -210,6 +227,18 @@ def test_a_label_studio_export_teaches_what_people_reviewed(run):
     result = run("learn", "teach", write("export.json", tasks), code=1)
     assert "task 10" in result.err
     assert "1 with changed labels" in result.out
+
+
+def test_one_task_with_two_images_teaches_the_one_that_was_drawn_on(run):
+    scenes("teach", 2)
+    drawn = annotation([WANTED])
+    drawn["result"] = [{**entry, "to_name": "photo"} for entry in drawn["result"]]
+    run(
+        "learn",
+        "teach",
+        write("task.json", {"id": 1, "data": {"thumb": "0.png", "photo": "1.png"}, "annotations": [drawn]}),
+    )
+    assert list(episodes()) == ["task 1 (1.png)"]
 
 
 def test_a_task_never_gets_another_images_file(run):

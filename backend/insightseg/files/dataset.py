@@ -14,9 +14,9 @@ from typing import Any
 from insightseg.cli.terminal import progress, warn
 from insightseg.files.batch import Failures
 from insightseg.files.workbench import read_policy, split_labels
-from insightseg.label_studio.export import ExportedTask, is_export, locate, read_export
+from insightseg.label_studio.export import ExportedTask, is_export, locate, match_renamed, read_export
 from insightseg.wording import count
-from insightseg_core.coco import read_coco
+from insightseg_core.coco import is_results, read_coco
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.images import read_image_bytes
@@ -47,6 +47,8 @@ class Dataset:
 def read_dataset(images: Path, annotations: Path, failures: Failures) -> Dataset:
     """An entry whose image cannot be found is a failure, unless `images` is one file. The others go on."""
     document = _read_json(annotations)
+    if is_results(document):
+        raise InputError(f"{annotations} is a list of COCO results, which names neither images nor categories")
     if is_export(document):
         labels, examples = _from_export(read_export(document, str(annotations)), images, failures)
     else:
@@ -91,10 +93,14 @@ def _from_coco(
     try:
         coco = read_coco(document)
     except InputError as error:
-        raise InputError(f"{path} is neither COCO instances nor a Label Studio export: {error}") from error
+        looks_right = isinstance(document, dict) and "images" in document
+        verdict = "is not valid COCO" if looks_right else "is neither COCO instances nor a Label Studio export"
+        raise InputError(f"{path} {verdict}: {error}") from error
+    if coco.images and not any(image.annotations for image in coco.images):
+        warn(f"{path} has no annotations, so it says that none of its images holds anything to label")
     for problem in coco.problems:
         failures.add(f"{path}: {problem}")
-    files = folder.match(image.file_name for image in coco.images)
+    files = match_renamed((image.file_name for image in coco.images), folder)
     examples = []
     for image in coco.images:
         if isinstance(file := files[image.file_name], Path):

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -21,6 +21,7 @@ from insightseg_core.masks import Shape
 from insightseg_core.regions import Prediction, Region
 
 _UPLOAD = re.compile(r"(^|/)upload/\d+/[^/]+$")
+_PREFIXES = re.compile(r"^([0-9a-f]{8}__)?([0-9a-f]{8}-)?")  # a COCO export adds the first, and an upload the second
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,23 @@ class ExportedTask:
 
 
 def is_export(document: Any) -> bool:
+    """A list of tasks, or one task as the editor shows its source."""
+    if isinstance(document, dict):
+        return "data" in document and "images" not in document
     return isinstance(document, list) and all(isinstance(item, dict) for item in document)
 
 
-def read_export(document: list[dict[str, Any]], source: str) -> list[ExportedTask]:
+def read_export(document: list[dict[str, Any]] | dict[str, Any], source: str) -> list[ExportedTask]:
     """The tasks of a JSON or JSON-MIN export. Those that nobody reviewed say nothing and are left out."""
     tasks = []
-    for number, item in enumerate(document, 1):
+    for number, item in enumerate([document] if isinstance(document, dict) else document, 1):
         fields = {key: item[key] for key in ("id", "data", "annotations") if key in item}
         try:
             task = Task.parse({"id": number, **(fields if "data" in item else _from_json_min(item))})
         except InputError as error:
             raise InputError(f"{source}, item {number}: {error}") from error
         if reviewed := sorted((a for a in task.annotations if a.reviewed), key=lambda a: (a.ground_truth, a.time)):
-            tasks.append(ExportedTask(task.name, _image_url(task.data), reviewed))
+            tasks.append(ExportedTask(task.name, _image_url(task.data, reviewed[-1]), reviewed))
     return tasks
 
 
@@ -79,13 +83,27 @@ def locate(tasks: Sequence[ExportedTask], folder: ImageFolder | Path) -> list[Pa
     return [source(task) for task in tasks]
 
 
+def match_renamed(names: Iterable[str], folder: ImageFolder) -> dict[str, Path | InputError]:
+    """Like `folder.match`, but also for the names that Label Studio's COCO export gives to the same files."""
+    found = folder.match(names)
+    taken = {file for file in found.values() if isinstance(file, Path)}
+    lost = {name: name.replace("\\", "/") for name, file in found.items() if not isinstance(file, Path)}
+    renamed = {name: path for name, path in lost.items() if _is_prefixed(path.rpartition("/")[2])}
+    originals = _match_uploads(set(renamed.values()), folder)
+    return found | {name: originals[path] for name, path in renamed.items() if originals[path] not in taken}
+
+
+def _is_prefixed(name: str) -> bool:
+    return _PREFIXES.sub("", name) != name
+
+
 def _match_uploads(paths: set[str], folder: ImageFolder) -> dict[str, Path | InputError]:
     """An upload keeps only a file's name, rewritten and behind a random prefix, so the name must be unique."""
     files: defaultdict[str, list[Path]] = defaultdict(list)
     for file in folder.files:
         files[_as_uploaded(file.name)].append(file)
     stored = {path: _as_uploaded(path.rpartition("/")[2]) for path in paths}
-    names = {path: name if name in files else re.sub(r"^[0-9a-f]{8}-", "", name) for path, name in stored.items()}
+    names = {path: name if name in files else _PREFIXES.sub("", name) for path, name in stored.items()}
     claims = Counter(names.values())
 
     def match(name: str) -> Path | InputError:
@@ -133,13 +151,14 @@ def _from_json_min(item: Mapping[str, Any]) -> dict[str, Any]:
     return {"id": item["id"], **task} if "id" in item else task
 
 
-def _image_url(data: Mapping[str, Any]) -> str:
-    """With no label config to name the field, it is "image" or else the first that looks like an image's address."""
+def _image_url(data: Mapping[str, Any], annotation: Annotation) -> str:
+    """No label config names the field. It is mostly called as the tag that was drawn on, or "image"."""
     texts = {key: value for key, value in data.items() if isinstance(value, str)}
     likely = (
         t for t in texts.values() if t.startswith("data:image") or PurePath(_file_path(t)).suffix.lower() in SUFFIXES
     )
-    return texts.get("image") or next(likely, "")
+    drawn_on = (texts.get(str(entry.get("to_name"))) for entry in annotation.result if "original_width" in entry)
+    return next(filter(None, drawn_on), None) or texts.get("image") or next(likely, "")
 
 
 def _file_path(url: str) -> str:
