@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from insightseg_core.guidelines import label_key
@@ -23,9 +23,17 @@ class Controls:
     excluded: tuple[str, ...] = ()
     """Annotators whose episodes are kept but do not count."""
     renames: tuple[Rename, ...] = ()
+    names: dict[str, str] = field(default_factory=dict)
+    """What people call the annotators whom episodes know by an id. Either one excludes them."""
+
+    def name_of(self, teacher: str) -> str:
+        return self.names.get(teacher.casefold(), teacher)
+
+    def same_annotator(self, one: str, other: str) -> bool:
+        return self.name_of(one).casefold() == self.name_of(other).casefold()
 
     def excludes(self, teacher: str) -> bool:
-        return any(teacher.casefold() == name.casefold() for name in self.excluded)
+        return any(self.same_annotator(teacher, name) for name in self.excluded)
 
     def present_names(self, labels: Sequence[str], time: float) -> tuple[str, ...]:
         """What the labels of a policy that was in use at `time` are called now.
@@ -51,12 +59,12 @@ class Controls:
         return names[1:]
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if name != "names" or value}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Controls:
         renames = tuple(Rename(**rename) for rename in data["renames"])
-        return cls(data["paused"], data["require_approval"], tuple(data["excluded"]), renames)
+        return cls(data["paused"], data["require_approval"], tuple(data["excluded"]), renames, data.get("names", {}))
 
 
 Action = Literal["edit", "merge", "split", "retire", "restore", "approve"]

@@ -27,10 +27,11 @@ class Ledger:
         revision = row.revision if row else 0
         if revision == self.revision:
             return
-        if revision < self.revision:  # a backup was restored
+        controls = Controls.from_json(row.controls) if row else Controls()
+        if revision < self.revision or controls.names != self.controls.names:  # the first: a backup was restored
             self.revision, self.records = 0, {}
+        self.controls = controls
         self._read_records(connection)
-        self.controls = Controls.from_json(row.controls) if row else Controls()
         decided = select(overrides.c.override).where(overrides.c.memory == self.name).order_by(overrides.c.position)
         self.overrides = tuple(map(Override.from_json, connection.scalars(decided)))
         self._read_wordings(connection)
@@ -47,7 +48,8 @@ class Ledger:
         for lesson in connection.execute(query).mappings():
             taught[lesson["key"]].append(lesson)
         for row in connection.execute(select(episodes).where(changed)).mappings():
-            self.records[row["key"]] = read_record(row, taught[row["key"]])
+            named = {**row["origin"], "teacher": self.controls.name_of(row["origin"]["teacher"])}
+            self.records[row["key"]] = read_record({**row, "origin": named}, taught[row["key"]])
         if connection.scalar(select(func.count()).where(own)) != len(self.records):
             self.records = {key: self.records[key] for key in connection.scalars(select(episodes.c.key).where(own))}
 

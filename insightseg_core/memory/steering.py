@@ -99,11 +99,17 @@ class Steering:
         with writing(self.memory.database, self.memory.name) as writer:
             if not writer.controls.excludes(teacher):
                 writer.set_controls(replace(writer.controls, excluded=(*writer.controls.excluded, teacher)))
-        return sum(origin.teacher.casefold() == teacher.casefold() for origin in self.memory.origins().values())
+        return sum(writer.controls.same_annotator(teacher, it.teacher) for it in self.memory.origins().values())
+
+    def name(self, teacher: str, name: str) -> None:
+        """Show an annotator under a name, in place of the id that their episodes hold."""
+        with writing(self.memory.database, self.memory.name) as writer:
+            writer.set_controls(replace(writer.controls, names={**writer.controls.names, teacher.casefold(): name}))
 
     def include(self, teacher: str) -> None:
         with writing(self.memory.database, self.memory.name) as writer:
-            rest = tuple(name for name in writer.controls.excluded if name.casefold() != teacher.strip().casefold())
+            same = writer.controls.same_annotator
+            rest = tuple(name for name in writer.controls.excluded if not same(name, teacher.strip()))
             if rest == writer.controls.excluded:
                 raise InputError(f"{teacher!r} is not excluded")
             writer.set_controls(replace(writer.controls, excluded=rest))

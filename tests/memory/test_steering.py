@@ -111,6 +111,16 @@ def test_an_excluded_annotator_never_taught_until_included_again(memory):
     assert [each.origin.key for each in memory.snapshot().episodes] == ["b", "c"]
 
 
+def test_an_exclusion_by_id_holds_once_the_annotator_has_a_name(memory):
+    teach(memory, deleted("a", 1, teacher="user 7"))
+    steering = Steering(memory)
+    steering.exclude("user 7")
+    steering.name("user 7", "ann@example.com")
+    assert not memory.snapshot().insights
+    steering.include("ann@example.com")
+    assert memory.snapshot().insights[0].teachers == ("ann@example.com",)
+
+
 def test_a_renamed_label_keeps_its_lessons_and_its_old_name_can_be_used_anew(memory):
     (found,) = teach(memory, deleted("a", 1))
     Steering(memory).rename_label("Person", "walker")

@@ -4,6 +4,7 @@ from sqlalchemy import event
 
 from insightseg.jobs.model import jobs
 from insightseg.service.overview import failed_jobs
+from insightseg_core.memory.steering import Steering
 from tests.server.messages import CREATED, WANTED, Project, drawn, scene, task
 from tests.support.label_studio import data_url, eventually
 
@@ -30,6 +31,16 @@ def test_work_from_before_the_connection_and_from_an_outage_is_learned_at_start(
     eventually(lambda: learned(backend, team) == [early, dropped, late])
     backend.rest()
     assert failed_jobs(backend.context.database, f"project-{team.project}") == []
+
+
+def test_annotators_are_shown_and_excluded_by_their_address(team, start):
+    backend, email = start(), team.studio.call("GET", "/api/current-user/whoami")["email"]
+    team.connect(backend)
+    team.correct(*team.add_scenes(1))
+    memory = backend.memory(team.project)
+    assert eventually(lambda: memory.snapshot().insights)[0].teachers == (email,)
+    assert Steering(memory).exclude(email.upper()) == 1
+    assert not memory.snapshot().insights
 
 
 def test_start_training_learns_every_annotation_not_yet_seen(team, start):

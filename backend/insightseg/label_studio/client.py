@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import count, islice
 from typing import Any
 
-from insightseg.label_studio.messages import Project, StoredPrediction, Task
+from insightseg.label_studio.messages import TEACHER_PREFIX, Project, StoredPrediction, Task
 from insightseg.label_studio.session import LabelStudioError, NotFoundError, Session
 
 __all__ = ["LabelStudio", "LabelStudioError", "NotFoundError"]
@@ -89,6 +89,10 @@ class LabelStudio(Session):
             return StoredPrediction.parse(self.call("GET", f"/api/predictions/{prediction}/"))
         except NotFoundError:
             return None
+
+    def email_of(self, teacher: str) -> str:
+        """Of the user whom `Annotation.teacher` stands for."""
+        return str(self.call("GET", f"/api/users/{int(teacher.removeprefix(TEACHER_PREFIX))}/")["email"])
 
     def create_prediction(self, task: int, entry: Mapping[str, Any]) -> int:
         """Store a `prediction_entry`."""

@@ -21,6 +21,7 @@ from insightseg.label_studio.results import Encoded, Result
 from insightseg_core.errors import InputError
 
 HEALTHY = {"status": "UP"}
+TEACHER_PREFIX = "user "
 
 
 def _listed(value: Any) -> Any:
@@ -79,7 +80,7 @@ class Annotation(Message):
 
     @property
     def teacher(self) -> str:
-        return "" if self.completed_by is None else f"user {self.completed_by}"
+        return "" if self.completed_by is None else f"{TEACHER_PREFIX}{self.completed_by}"
 
     @property
     def reviewed(self) -> bool:

@@ -1,7 +1,6 @@
 """Gathers what each page shows, and renders it. Every value is escaped, and the pages have no script."""
 
 import base64
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +12,6 @@ from insightseg.pages.catalogue import Entry, describe
 from insightseg.pages.chart import edits_chart
 from insightseg.service.overview import failed_jobs, waiting_jobs
 from insightseg.wording import count
-from insightseg_core.episodes import Source
 from insightseg_core.memory.disagreements import find_disagreements
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Insight, State
@@ -50,8 +48,7 @@ def error_page(message: str, back: str) -> str:
 def memory_page(memory: Memory, notice: str) -> str:
     account, failed = memory.account(), failed_jobs(memory.database, memory.name)
     controls, insights = account.controls, sorted(account.snapshot.insights, key=lambda insight: -insight.lessons)
-    by_people = [record for record in account.records if record.origin.source is Source.PERSON]
-    annotators = Counter(record.origin.teacher for record in by_people if record.origin.teacher)
+    annotators = words.annotators(account.records)
     policies = {controls.present_names(record.labels, record.origin.time) for record in account.records}
     return _render(
         "memory.html",

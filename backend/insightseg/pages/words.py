@@ -1,12 +1,13 @@
 """How the pages and the commands put a memory's things into words."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from insightseg_core.corrections import Kind
 from insightseg_core.episodes import Origin, Source
 from insightseg_core.memory.model import Insight
-from insightseg_core.memory.records import LessonRecord
+from insightseg_core.memory.records import LessonRecord, Record
 
 _KINDS = {
     Kind.MISSED: "was missed",
@@ -26,6 +27,11 @@ def teacher(origin: Origin) -> str:
 
 def teachers(lessons: Sequence[LessonRecord]) -> list[str]:
     return list(dict.fromkeys(teacher(lesson.origin) for lesson in lessons))
+
+
+def annotators(records: Iterable[Record]) -> Counter[str]:
+    """How many episodes each named person has."""
+    return Counter(it.origin.teacher for it in records if it.origin.source is Source.PERSON and it.origin.teacher)
 
 
 def some(names: Sequence[object], most: int = 6) -> str:

@@ -1,11 +1,14 @@
 """Jobs that turn annotations into episodes, and take them back."""
 
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 
 from insightseg.jobs.model import Job, Priority, jobs
 from insightseg.jobs.queue import jobs_of
 from insightseg.jobs.runner import NotNow
 from insightseg.label_studio.annotations import decode, id_prefixes
+from insightseg.label_studio.client import LabelStudioError, NotFoundError
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import Annotation, Task
 from insightseg.service import orders
@@ -16,6 +19,7 @@ from insightseg.service.projects import DAY, Project
 from insightseg.service.served import Served
 from insightseg_core.episodes import Origin, Review
 from insightseg_core.errors import InputError
+from insightseg_core.memory.steering import Steering
 
 
 def episode_key(project: str, annotation: int | str) -> str:
@@ -52,6 +56,7 @@ def learn(context: Context, project: Project, job: Job) -> str:
         reason = "today's INSIGHTSEG_BACKGROUND_VLM_IMAGES are used up; Start Training learns the rest now"
         raise NotNow(reason, DAY - time.time() % DAY)
 
+    name_annotators(context, project, [annotation.teacher])
     with context.gate.slot(Lane.LESSON if fresh else Lane.BATCH):
         context.engine.learn(Review(origin, picture, policy, submitted, shown), memory)
         # A run of lessons is followed by one refit, not by one for each.
@@ -69,6 +74,15 @@ def retract(context: Context, project: Project, job: Job) -> str:
 
 def analyse(context: Context, project: Project, job: Job) -> str:
     return f"{context.engine.retry_analyses(context.memory(project.memory))} analysed"
+
+
+def name_annotators(context: Context, project: Project, teachers: Iterable[str]) -> None:
+    """Events give only a user's id. A lesson does not wait for the name: reconciliation asks again."""
+    memory = context.memory(project.memory)
+    for teacher in set(filter(None, teachers)) - memory.controls().names.keys():
+        with suppress(LabelStudioError, NotFoundError):
+            if studio := context.studio_of(project):
+                Steering(memory).name(teacher, studio.email_of(teacher) or teacher)
 
 
 def _baseline(context: Context, project: Project, task: Task, annotation: Annotation) -> Served | None:

@@ -4,7 +4,7 @@ from insightseg.jobs.model import Job, Priority, jobs
 from insightseg.jobs.queue import jobs_of
 from insightseg.service import orders
 from insightseg.service.context import Context
-from insightseg.service.learning import episode_key
+from insightseg.service.learning import episode_key, name_annotators
 from insightseg.service.projects import Project
 from insightseg_core.episodes import Origin
 
@@ -24,10 +24,11 @@ def reconcile(context: Context, project: Project, job: Job) -> str:
 
     # Read before Label Studio is: an annotation that is in memory and then not there has been deleted.
     memory, prefix = context.memory(project.memory), episode_key(project.key, "")
+    origins = [origin for key, origin in memory.origins().items() if key.startswith(prefix)]
     learned: dict[int, list[int]] = {}
-    for key, origin in memory.origins().items():
-        if key.startswith(prefix):
-            learned.setdefault(int(origin.task), []).append(int(key.removeprefix(prefix)))
+    for origin in origins:
+        learned.setdefault(int(origin.task), []).append(int(origin.key.removeprefix(prefix)))
+    name_annotators(context, project, (origin.teacher for origin in origins))
 
     ids = set(studio.task_ids(project.number, annotated=True, changed_since=since))
     if learned.keys() - ids:

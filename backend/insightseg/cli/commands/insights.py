@@ -25,7 +25,7 @@ _CONTROLS = "A team lead's controls"
 Id = Annotated[str, typer.Argument(help="An insight's id, or its first four or more characters.")]
 Ids = Annotated[list[str], typer.Argument(help="Insights' ids.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Annotator = Annotated[str, typer.Argument(help="As `insights show` names the teachers.")]
+Annotator = Annotated[str, typer.Argument(help="An e-mail address, or as `insights status` lists them.")]
 
 
 class Switch(StrEnum):
@@ -237,7 +237,7 @@ def exclude(annotator: Annotator, memory: MemoryName = "default") -> None:
     """Stop counting an annotator's episodes, past and future."""
     with _steering(memory) as steering:
         count = steering.exclude(annotator)
-    _say(f"Excluded {annotator}. Their episodes so far: {count or 'none, so check the spelling'}.")
+    _say(f"Excluded {annotator}. Their episodes so far: {count or 'none, so check the name in `insights status`'}.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
