@@ -1,5 +1,8 @@
+import sys
+
 import pytest
 
+from insightseg.cli.main import main
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
@@ -28,3 +31,19 @@ def stored(url):
     database = Database(url)
     yield Memory(database)
     database.close()
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, and gives what it printed: errors if it is to fail, else its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["insightseg", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr()
+        assert (ended.value.code or 0) == status, printed.err
+        return printed.err if status else printed.out
+
+    return run

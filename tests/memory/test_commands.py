@@ -1,29 +1,9 @@
 import json
-import sys
 
-import pytest
-
-from insightseg.cli.main import main
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import State
 from tests.memory.making import POSTERS, RIDERS, added, deleted, insight, redrawn, teach, view
 from tests.memory.sample import attach_project
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, and gives what it printed: errors if it is to fail, else its output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["insightseg", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capsys.readouterr()
-        assert (ended.value.code or 0) == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
 
 
 def test_nothing_taught_yet(run):
