@@ -1,6 +1,6 @@
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 from insightseg.settings import Settings
 from insightseg.vlm import spent
 from insightseg_core.agents.vlm.errors import VlmBudgetError, VlmRefusalError
-from insightseg_core.agents.vlm.ledger import spent_by_image
+from insightseg_core.agents.vlm.ledger import Account, Ledger, spent_by_image
 from insightseg_core.guidelines import Policy
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.schema import vlm_usage
@@ -139,3 +139,20 @@ def test_callers_at_the_same_moment_cannot_pass_the_cap(server, build, request, 
     with closing(Settings.load().open_database()) as database:
         assert spent(database, None).cost == 3
         assert len(spent_by_image(database, None)) == 3
+
+
+def test_at_the_cap_a_call_waits_for_those_in_flight(database):
+    ledger, account = Ledger(database, 1.5), Account("default", street(0))
+    most, real = Usage(1, cost=1), Usage(1, cost=0.25)
+
+    def call():
+        with ledger.booking(account, "worker", "model", "second", most) as entry:
+            ledger.settle(entry, "model", real, None)
+
+    with ThreadPoolExecutor(1) as pool:
+        with ledger.booking(account, "worker", "model", "first", most) as first:
+            second = pool.submit(call)
+            assert not wait([second], 0.3).done
+            ledger.settle(first, "model", real, None)
+        second.result()
+    assert spent(database, None).cost == 0.5

@@ -96,26 +96,26 @@ class Consultation:
     def _attempt(self, prompt: str, key: str, request: Request, answer: type[Answer], scope: Scope) -> Answer:
         vlm = self._vlm
         most = vlm.prices.usage(_most_input_tokens(request), request.max_tokens)
-        entry = vlm.ledger.reserve(self._account, prompt, vlm.provider.name, key, most)
-        try:
-            reply = vlm.provider.complete(request)
-        except VlmTimeoutError:
-            self.usage += most  # the server may have finished, and billed, all the same
-            raise
-        except VlmError:
-            vlm.ledger.release(entry)
-            raise
-        usage = self._cost(request, reply)
-        self.usage += usage
-        usable = None
-        try:
-            if reply.failure:
-                raise reply.failure
-            parsed = parse(reply.text, answer, scope)
-            usable = reply.text.replace("\0", "")
-            return parsed
-        finally:
-            vlm.ledger.settle(entry, reply.model, usage, usable)
+        with vlm.ledger.booking(self._account, prompt, vlm.provider.name, key, most) as entry:
+            try:
+                reply = vlm.provider.complete(request)
+            except VlmTimeoutError:
+                self.usage += most  # the server may have finished, and billed, all the same
+                raise
+            except VlmError:
+                vlm.ledger.release(entry)
+                raise
+            usage = self._cost(request, reply)
+            self.usage += usage
+            usable = None
+            try:
+                if reply.failure:
+                    raise reply.failure
+                parsed = parse(reply.text, answer, scope)
+                usable = reply.text.replace("\0", "")
+                return parsed
+            finally:
+                vlm.ledger.settle(entry, reply.model, usage, usable)
 
     def _cost(self, request: Request, reply: Reply) -> Usage:
         return self._vlm.prices.usage(*(reply.tokens or (_most_input_tokens(request), len(reply.text) // 2)))

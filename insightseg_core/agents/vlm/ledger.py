@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, delete, func, insert, select, update
@@ -26,13 +29,34 @@ class Account:
     picture: Picture
 
 
-@dataclass(frozen=True)
 class Ledger:
-    database: Database
-    cap: float
-    """US dollars in any 24 hours, over all memories."""
+    def __init__(self, database: Database, cap: float) -> None:
+        """`cap` is in US dollars in any 24 hours, over all memories."""
+        self.database, self.cap = database, cap
+        self._in_flight = 0
+        self._call_ended = threading.Condition()
 
-    def reserve(self, account: Account, agent: str, model: str, request: str, most: Usage) -> int:
+    @contextmanager
+    def booking(self, account: Account, agent: str, model: str, request: str, most: Usage) -> Iterator[int]:
+        """The entry of one call. At the cap it waits for this process's other calls, which cost less than they book."""
+        with self._call_ended:
+            while True:
+                try:
+                    entry = self._reserve(account, agent, model, request, most)
+                    break
+                except VlmBudgetError:
+                    if not self._in_flight:
+                        raise
+                    self._call_ended.wait()
+            self._in_flight += 1
+        try:
+            yield entry
+        finally:
+            with self._call_ended:
+                self._in_flight -= 1
+                self._call_ended.notify_all()
+
+    def _reserve(self, account: Account, agent: str, model: str, request: str, most: Usage) -> int:
         """Book the most that a call can cost, before making it. A process that dies leaves this booked.
 
         The row is committed before the sum is taken, so of two callers at the cap at least one sees the other.

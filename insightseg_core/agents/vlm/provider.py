@@ -95,7 +95,9 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, key: str, k
         return VlmUnavailableError(f"the rate limit was reached ({said})", _asked_wait(headers, body))
     if status == 408 or status >= 500:
         return VlmUnavailableError(f"the server failed ({said})", _asked_wait(headers, body))
-    if status in (404, 405) or status < 400:
+    if status < 400:
+        return VlmSetupError(f"the server redirected the request (HTTP {status}); give the address that it points to")
+    if status in (404, 405):
         return VlmSetupError(f"no such model or endpoint ({said}); check INSIGHTSEG_VLM and the server's address")
     if re.search("content_filter|content_policy|content_blocked|prohibited_content", body, re.IGNORECASE):
         return refused(said)
