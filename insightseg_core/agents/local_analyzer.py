@@ -11,6 +11,7 @@ import numpy as np
 from insightseg_core.boxes import areas, ious, overlaps, stack
 from insightseg_core.corrections import Correction, Kind
 from insightseg_core.episodes import Episode
+from insightseg_core.guideline_text import PROHIBITS
 from insightseg_core.judging.evidence import all_objects
 from insightseg_core.masks import Mask
 from insightseg_core.memory.model import UNNAMED_PART, Directive
@@ -19,7 +20,6 @@ from insightseg_core.perception.perception import Perception
 from insightseg_core.perception.vocabulary import classes_named, spoken
 
 _LEAST_RULE_COSINE = 0.33
-_PROHIBITS = re.compile(r"\b(not|never|no|don.t|exclude\w*|ignore\w*|skip\w*|without)\b|\bleave\b.*\bout\b", re.I)
 _HUES = (
     (10, "red"),
     (22, "orange or brown"),
@@ -110,7 +110,7 @@ class LocalAnalyzer:
         rules = [rule.text for rule in self._episode.policy.rules_for(edit.label)]
         if edit.kind is not Kind.RELABELLED:
             prohibits = edit.kind in (Kind.FALSE, Kind.PART_ERASED)
-            rules = [rule for rule in rules if bool(_PROHIBITS.search(rule)) == prohibits]
+            rules = [rule for rule in rules if bool(PROHIBITS.search(rule)) == prohibits]
         if not rules:
             return ""
         subject = f"{spoken(edit.label)}: {cue}" if edit.kind in (Kind.MISSED, Kind.RELABELLED) else cue

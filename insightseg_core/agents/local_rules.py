@@ -7,7 +7,7 @@ from functools import lru_cache
 from insightseg_core.guidelines import Rule
 from insightseg_core.perception.vocabulary import classes_named, spoken
 
-_EXCLUDES = re.compile(r"(do not|don't|never) (label|mark|annotate|segment) |(exclude|ignore|skip) ")
+_EXCLUDES = re.compile(r"(^|: )((do not|don't|never) (label|mark|annotate|segment)|exclude|exclusions|ignore|skip):? ")
 _RIDING = re.compile(r"\b(?:riding|rides|ride|riders? (?:of|on)) (?:on )?(?:an? |the )?(\w+)")
 _RIDERS = {"cyclist": "bicycle", "bicyclist": "bicycle", "motorcyclist": "motorcycle"}
 _EXCEPTION = re.compile(r"\b(unless|except|but|if|when|only|not|as|(?<!rider )(?<!riders )of)\b|n't")
@@ -23,7 +23,8 @@ def excluded_mounts(label: str, rules: Sequence[Rule], classes: Sequence[str]) -
     for rule in rules:
         for sentence in re.split(r"[.;] ", rule.text.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")):
             sentence = sentence.rstrip(".").removesuffix(f" as {own}").removesuffix(f" as {own}s")
-            if (verb := _EXCLUDES.match(sentence)) and not _EXCEPTION.search(sentence, verb.end()):
-                mounts += _RIDING.findall(sentence)
-                mounts += [mount for rider, mount in _RIDERS.items() if re.search(rf"\b{rider}s?\b", sentence)]
+            if (verb := _EXCLUDES.search(sentence)) and not _EXCEPTION.search(sentence, verb.end()):
+                whom = sentence[verb.end() :]
+                mounts += _RIDING.findall(whom)
+                mounts += [mount for rider, mount in _RIDERS.items() if re.search(rf"\b{rider}s?\b", whom)]
     return tuple(sorted({classes.index(name) for mount in mounts for name in classes_named(mount, classes)}))

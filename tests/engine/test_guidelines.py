@@ -6,15 +6,15 @@ from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy, Rule, read_guidelines
 from insightseg_core.perception.encoders import pool
 
-RULES = (Rule("Skip the café\N{RIGHT SINGLE QUOTATION MARK}s dummies.", "Person"), Rule("Mask what is visible."))
-MARKDOWN = f"# Person\n\n- {RULES[0].text}\n\n# All labels\n\n1. Mask what\n   is **visible**.\n"
+RULES = (Rule("Skip the café\N{RIGHT SINGLE QUOTATION MARK}s dummies.", "Person"), Rule("Other: Mask what is visible."))
+MARKDOWN = f"# Person\n\n- {RULES[0].text}\n\n# Other\n\n1. Mask what\n   is **visible**.\n"
 
 
 @pytest.mark.parametrize(
     "text",
     [
         MARKDOWN,
-        f"<h2>person</h2><ul><li>{RULES[0].text}</li></ul><style>p{{}}</style><h2>Any</h2><p>Mask what is visible.</p>",
+        f"<h2>person</h2><ul><li>{RULES[0].text}</li></ul><style>p{{}}</style><h2>Other</h2>Mask what is visible.",
         f"Person:\n{RULES[0].text}\n\nOther\n=====\nMask what is visible.",
     ],
 )
@@ -40,6 +40,9 @@ def test_unusable_labels_are_refused(labels):
         ("Do not label a person riding a horse.", {"horse"}),
         ("Ignore cyclists and motorcyclists.", {"bicycle", "motorcycle"}),
         ("Do not label cyclists as Pedestrian.", {"bicycle"}),
+        ("Do not label: cyclists", {"bicycle"}),
+        ("Special cases: Do not label a person riding a horse.", {"horse"}),
+        ("Do not label: cyclists: unless they walk", set()),
         ("Do not label cyclists as Car.", set()),
         ("Do not label a person who is not riding a bicycle.", set()),
         ("Do not label the shadow of a cyclist.", set()),
@@ -77,6 +80,47 @@ def test_a_rule_belongs_to_the_label_above_its_subheading_and_a_list_of_labels_i
     text = "- Car\n- Person\n\nMask all.\n\n## Person\n### Exclusions\n- No dummies.\n## Other\nBe exact."
     assert Policy.of(["Car", "Person"], text).rules == (
         Rule("Mask all."),
-        Rule("No dummies.", "Person"),
-        Rule("Be exact."),
+        Rule("Exclusions: No dummies.", "Person"),
+        Rule("Other: Be exact."),
     )
+
+
+UNWANTED = [Rule("Do not label: statues", "Person"), Rule("Do not label: posters", "Person")]
+CARS = [Rule("Include: vans", "Car"), Rule("Exclude: buses; trams", "Car"), Rule("Be exact.")]
+
+
+@pytest.mark.parametrize(
+    ("text", "rules"),
+    [
+        ("# Person\n## Do not label\n- statues\n- posters", UNWANTED),
+        ("---\ntitle: x\n---\n# Our rules\n## 1. Persons\n\n**Do not label**\n\n* statues\n\n* posters", UNWANTED),
+        ("<h2>Person</h2><p>Do not label:</p><ul><li><p>statues</p></li><li>posters</li></ul>", UNWANTED),
+        ("<p><b>Person</b></p><p>Do not label:</p><p>·&nbsp; statues</p><p>o&nbsp;posters</p>", UNWANTED),
+        (
+            "<p>Person</p><p>Do not label:<br>statues<br>posters</p><p>Be exact.</p>",
+            [*UNWANTED, Rule("Be exact.", "Person")],
+        ),
+        ("- Person\n  - Do not label:\n    - statues\n    - posters\n- Be exact.", [*UNWANTED, Rule("Be exact.")]),
+        ("# Do not label\n- Statues.", [Rule("Do not label: Statues.")]),
+        ("# Rules\n## People in a car\nSkip them.", [Rule("People in a car: Skip them.")]),
+        (
+            "Skip:\n- riders\n  - unless walking\n\nAlways\n- children",
+            [Rule("Skip: riders: unless walking"), Rule("Always: children")],
+        ),
+        ("Be exact.\n- Skip riders.\n  They have wheels.", [Rule("Be exact."), Rule("Skip riders. They have wheels.")]),
+        ("| Label | Include | Exclude |\n|-|-|-|\n| Car | vans | buses<br>trams |\n\nBe exact.", CARS),
+        (
+            "<table><tr><td>Label<td>Include<td>Exclude<tr><td><p>Car<td><p>vans<td><p>buses<p>trams</table>Be exact.",
+            CARS,
+        ),
+        ("<table><tr><td><h2>Person</h2><p>Do not label:<ul><li>statues<li>posters</ul></table>", UNWANTED),
+    ],
+)
+def test_a_rule_keeps_what_stands_above_it(text, rules):
+    assert list(Policy.of(["Person", "Car"], text).rules) == rules
+
+
+def test_a_document_that_only_looks_like_text_is_refused(tmp_path):
+    (tmp_path / "rules.RTF").write_text(r"{\rtf1 Skip posters.}")
+    with pytest.raises(InputError, match="save the guidelines as Markdown"):
+        read_guidelines(tmp_path / "rules.RTF")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from insightseg import assembly
-from insightseg.cli.terminal import out
+from insightseg.cli.terminal import err, out, plain
 from insightseg.settings import Settings
 from insightseg.vlm import describe_usage, spent
+from insightseg.wording import count
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy, read_guidelines
 from insightseg_core.memory.memory import Memory
@@ -47,4 +49,9 @@ def split_labels(flag: str) -> list[str]:
 
 
 def read_policy(labels: Iterable[str], guidelines: Path | None) -> Policy:
-    return Policy.of(labels, read_guidelines(guidelines) if guidelines else "")
+    policy = Policy.of(labels, read_guidelines(guidelines) if guidelines else "")
+    if guidelines:
+        scopes = Counter(rule.label or "every label" for rule in policy.rules)
+        shares = ", ".join(f"{number:,} for {label}" for label, number in scopes.most_common(20))
+        err.print(plain(f"{guidelines} has {count(len(policy.rules), 'rule')}{f': {shares}' if shares else ''}."))
+    return policy
