@@ -16,7 +16,7 @@ from scipy.special import expit, softmax
 from insightseg_core.arrays import Arrays, Floats
 from insightseg_core.boxes import ious
 from insightseg_core.images import resize
-from insightseg_core.perception.runtime import Runtime, inference, loading
+from insightseg_core.perception.runtime import Runtime, inference, loading, pretrained
 
 # Pixels in each view. The first is DETR's usual size; the second is mirrored, with its shadows lifted. What only one
 # of them sees is seldom real.
@@ -75,10 +75,8 @@ class OpenDetector:
         with loading(self._model):
             import transformers
 
-            model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(self._model)
-            return model.float().to(self._runtime.device).eval(), transformers.AutoProcessor.from_pretrained(
-                self._model
-            )
+            model = pretrained(transformers.AutoModelForZeroShotObjectDetection, self._model)
+            return model.to(self._runtime.device).eval(), transformers.AutoProcessor.from_pretrained(self._model)
 
     def detect(self, pixels: NDArray[np.uint8], names: Sequence[str]) -> Arrays:
         with self._busy:

@@ -13,6 +13,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from insightseg_core.perception.runtime import pretrained
+
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -102,7 +104,7 @@ def _images(count: int, height: int, width: int) -> Tensor:
 
 
 def _detector(name: str) -> Blueprint:
-    model = transformers.AutoModelForObjectDetection.from_pretrained(name, dtype=torch.float32)
+    model = pretrained(transformers.AutoModelForObjectDetection, name)
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     statistics = (processor.image_mean, processor.image_std) if processor.do_normalize else ((0.0,) * 3, (1.0,) * 3)
     size = dict(processor.size)
@@ -113,25 +115,25 @@ def _detector(name: str) -> Blueprint:
 
 
 def _patches(name: str) -> Blueprint:
-    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+    model = pretrained(transformers.AutoModel, name)
     patch = model.config.patch_size
     return Blueprint(_Patches(model), (_images(2, 8 * patch, 10 * patch),), {"patch": patch})
 
 
 def _text(name: str) -> Blueprint:
-    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+    model = pretrained(transformers.AutoModel, name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     example = torch.ones(2, 5, dtype=torch.int64), torch.tensor([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
     return Blueprint(_Text(model), example, {"tokenizer": tokenizer.backend_tokenizer.to_str()})
 
 
 def _sam_encoder(name: str) -> Blueprint:
-    model = transformers.Sam2Model.from_pretrained(name, dtype=torch.float32)
+    model = pretrained(transformers.Sam2Model, name)
     return Blueprint(_SamEncoder(model), (_images(1, 256, 320), torch.arange(64), torch.arange(80)))
 
 
 def _sam_decoder(name: str) -> Blueprint:
-    model = transformers.Sam2Model.from_pretrained(name, dtype=torch.float32)
+    model = pretrained(transformers.Sam2Model, name)
     depth = model.mask_decoder.hidden_size
     features = (torch.rand(1, depth // fewer, 16 * finer, 20 * finer) for fewer, finer in ((8, 4), (4, 2), (1, 1)))
     prompts = torch.rand(2, 3, 2), torch.tensor([[2, 3, 1], [2, 3, 0]])

@@ -68,7 +68,20 @@ def loading(model: str) -> Iterator[None]:
             yield
     except Exception as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        if model.startswith((".", "/")) and not Path(model).is_dir():
+            cause = "there is no such folder"
         raise ModelError(f"cannot load the model {model}: {cause}") from error
+
+
+def pretrained(architecture: Any, model: str) -> Any:
+    """A transformers model in float32. Where a checkpoint lacks weights, transformers would use random ones."""
+    import torch
+
+    module, report = architecture.from_pretrained(model, dtype=torch.float32, output_loading_info=True)
+    weights = {name for name, _ in module.named_parameters() if not name.startswith("pooler.")}  # which is never run
+    if weights.intersection(report["missing_keys"]):
+        raise ValueError(f"it lacks the weights of a {type(module).__name__}, so it is another kind of model")
+    return module
 
 
 class _Loader:
@@ -97,6 +110,8 @@ class Torch(_Loader):
     def _load(self, kind: str, model: str) -> Network:
         import torch
 
+        if self.device != "cpu" and not getattr(torch, self.device).is_available():
+            raise ModelError(f"torch finds no {self.device} device here; set INSIGHTSEG_DEVICE to auto or cpu")
         with loading(model):
             blueprint = _build(kind, model)
             module = blueprint.module.to(self.device)

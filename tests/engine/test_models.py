@@ -156,3 +156,9 @@ def test_a_model_that_cannot_be_loaded_is_named(tmp_path):
     with pytest.raises(ModelError, match="empty-folder"):
         (tmp_path / "empty-folder").mkdir()
         PatchEncoder(OpenVino(tmp_path), str(tmp_path / "empty-folder")).grid(PIXELS, 60)
+
+
+def test_a_model_of_another_kind_is_refused_and_not_run_on_random_weights(tmp_path):
+    perception = Perception.load(tmp_path, Models(segmenter=Models().patch_encoder), "cpu", "torch")
+    with pytest.raises(ModelError, match="dinov2-small: it lacks the weights of a Sam2Model"):
+        perception.embed(read_picture(PHOTOS / "coffee.png"))
