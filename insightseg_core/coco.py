@@ -19,6 +19,7 @@ from insightseg_core.limits import check_regions
 from insightseg_core.masks import Mask, Shape
 from insightseg_core.regions import Prediction, Region
 
+SIGNATURE = "Pre-labelled by InsightSeg"
 MAX_OUTLINE = 5_000_000  # pixels along the polygons of one region; rasterising costs about 100 bytes for each
 MAX_BOX_PIXELS = 2 * 10**9  # in the boxes of one image's regions together, each of which costs a byte
 
@@ -202,7 +203,7 @@ def write_coco(
         "images": images(),
         "annotations": annotations(),
     }
-    file.write('{"info": {"description": "Pre-labelled by InsightSeg"}')
+    file.write(f'{{"info": {json.dumps({"description": SIGNATURE})}')
     for name, items in sections.items():
         file.write(f',\n"{name}": ')
         write_array(file, items)

@@ -60,11 +60,11 @@ class EngineSettings(Environment):
     runtime: Literal["auto", "torch"] = "auto"
     """`auto` runs on OpenVINO on a CPU; `torch` is the plain float32 path."""
 
-    @field_validator("home")
+    @field_validator("home", *vars(_DEFAULT), mode="before")
     @classmethod
-    def _below_users_home(cls, home: Path) -> Path:
+    def _expand_tilde(cls, path: str | Path) -> str:
         """No shell has seen a `~` in `.env`."""
-        return home.expanduser()
+        return str(Path(path).expanduser() if str(path).startswith("~") else path)
 
     @property
     def models(self) -> Models:

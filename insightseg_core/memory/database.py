@@ -131,9 +131,10 @@ def _create_engine(given: str | URL) -> Engine:
         try:
             return create_engine(url, hide_parameters=True, pool_pre_ping=True, max_overflow=15)
         except ImportError as error:
-            raise StoreError("PostgreSQL needs its driver: install InsightSeg with the `postgres` extra") from error
+            raise StoreError("PostgreSQL needs its driver: run `pip install '.[postgres]'` in the checkout") from error
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise InputError(_URL_HELP)
+    url = url.set(database=str(Path(str(url.database)).expanduser()))
     engine = create_engine(url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": 60})
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin_sqlite)

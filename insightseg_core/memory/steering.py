@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -132,7 +133,7 @@ class Steering:
     def find_image(self, task: str) -> str:
         """The digest of the stored image that has this task, as insights list it, or this digest."""
         records = self.memory.account().records
-        found = sorted({record.image for record in records if task in (record.origin.task, record.image)})
+        found = sorted({record.image for record in records if task in (*_spellings(record.origin.task), record.image)})
         if not found:
             raise InputError(f"memory {self.memory.name!r} has no episode of task or file {task!r}")
         if len(found) > 1:
@@ -157,6 +158,12 @@ class Steering:
         if wordings := _wordings(account, [find_insight(account, name) for name in names]):
             with writing(self.memory.database, self.memory.name) as writer:
                 writer.add_override(Override(action, wordings, text, account.records[-1].origin.time))
+
+
+def _spellings(task: str) -> tuple[str, ...]:
+    """A live project's task is "12", and one that was learned from an export "task 12 (a.jpg)"."""
+    match = re.fullmatch(r"(?:task )?(\d+)(?: \((.+)\))?", task)
+    return (task, match[1], f"task {match[1]}", match[2] or task) if match else (task,)
 
 
 def _wordings(account: Account, insights: Sequence[Insight]) -> tuple[str, ...]:

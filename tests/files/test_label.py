@@ -23,6 +23,7 @@ from tests.files.support import (
     FAKE_CLI,
     UNWANTED,
     WANTED,
+    coco,
     counts_in,
     regions_in,
     scene,
@@ -312,3 +313,25 @@ def test_a_refining_run_starts_over_once_a_person_has_steered_the_memory(run, vl
     assert "Reused" in run(*LABEL, *VLM, "--refine", code=1).out
     retire_all()
     assert "Reused" not in run(*LABEL, *VLM, "--refine", code=1).out
+
+
+def test_labels_that_people_made_are_never_replaced(run):
+    finished = write("finished.json", coco(scenes("new", 1))).read_bytes()
+    write("yolo/0.txt", b"0 0.1 0.1 0.2 0.2 0.1 0.2")
+    label = ("label", "new", "--labels", "Person")
+    for outputs in (["--out", "finished.json"], ["--out", "out.json", "--label-studio", "finished.json"]):
+        assert "finished.json holds labels" in run(*label, *outputs, code=1).err
+    assert "0.txt would be replaced" in run(*label, "--out", "out.json", "--yolo", "yolo", code=1).err
+    assert (Path("finished.json").read_bytes(), Path("yolo/0.txt").stat().st_size) == (finished, 25)
+    for _ in range(2):
+        run(*label, "--out", "out.json", "--yolo", "own", "--masks", "masks", "--label-studio", "tasks.json")
+
+
+def test_labels_may_differ_from_the_configs_in_case_and_a_typo_is_pointed_out(run):
+    run("learn", *teach_set(1))
+    write("config.xml", template(["person", "persn"]).encode())
+    outputs = ("--out", "out.json", "--label-studio", "tasks.json", "--label-config", "config.xml")
+    assert "knows Person, but not Persn" in run("label", "teach", "--labels", "PERSON,Persn", *outputs).err
+    assert '"labels": ["person"]' in Path("tasks.json").read_text()
+    run("insights", "rename-label", "Person", "Human")
+    assert "warning" not in run("label", "teach", "--labels", "Person", "--out", "out.json").err

@@ -256,3 +256,20 @@ def test_the_output_of_label_can_be_learned(run):
     run("label", "new", "--labels", "Person", "--out", "out.json")
     run("learn", "new", Path("out.json"))
     assert [episode.corrections for episode in episodes().values()] == [(), ()]
+
+
+def test_many_absent_images_take_a_few_lines(run):
+    names = [*scenes("teach", 1), *(f"absent-{number}.png" for number in range(500))]
+    errors = run("learn", "teach", write("teach.json", coco(names)), code=1).err
+    assert (errors.count("no such image"), "490 more" in errors, "500 inputs" in errors) == (10, True, True)
+    assert "give the images first" in run("learn", "teach.json", "teach", code=1).err
+
+
+@pytest.mark.parametrize("name", ["100", "task 100", "0.png"])
+def test_a_task_of_an_export_is_purged_by_its_id_or_its_files_name(run, name):
+    scenes("teach", 1)
+    run("insights", "require-approval", "--create")
+    assert (
+        "once approved" in run("learn", "teach", write("export.json", [task(100, "0.png", annotation([WANTED]))])).err
+    )
+    assert "Episodes erased: 1" in run("insights", "purge", name, "--yes").out

@@ -181,6 +181,9 @@ def test_doctor_sees_that_the_backend_has_stopped(studio, run, tmp_path):
 def test_doctor_on_the_database_and_redis(run, nobody, redis_server, tmp_path):  # noqa: F811
     alone = {"LABEL_STUDIO_URL": "", "LABEL_STUDIO_API_KEY": ""}
     assert "--   Label Studio" in run("doctor", "--no-models", **alone)
+    right = {"INSIGHTSEG_VLM_BUDGET": "1", "INSIGHTSEG_ALLOWED_HOSTS": "nas", "INSIGHTSEG_UPCOMING": "2"}
+    report = run("doctor", "--no-models", status=1, INSIGHTSEG_VLM_BUGET="1", **right, **alone)
+    assert "FAIL Settings: INSIGHTSEG_VLM_BUGET is no setting; did you mean INSIGHTSEG_VLM_BUDGET?\nok" in report
     assert "start `insightseg worker`" in run("doctor", "--no-models", status=1, REDIS_URL=redis_server.url, **alone)
     broken = {"REDIS_URL": f"redis://{nobody}", "INSIGHTSEG_DATABASE_URL": f"postgresql://u:s3cret@{nobody}/d"}
     report = run("doctor", "--no-models", status=1, **alone, **broken)

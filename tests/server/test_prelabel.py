@@ -45,6 +45,7 @@ def test_a_dry_run_a_run_with_a_broken_task_and_a_second_run(team, prelabel, dat
     first = prelabel("--memory", "mine")
     assert first.exit_code == 1
     assert "1 posted, 1 already labelled, 1 failed" in first.output and f"error: task {broken}: " in first.output
+    assert "until you run `insightseg connect" in first.output
     assert projects_of(database, "mine") == [team.project]
     for options in ([], ["--redo"]):
         assert "0 posted, 1 up to date" in prelabel("--tasks", good, *options).output

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import TextIO, TypeVar
 
 from insightseg.cli.terminal import print_error
 from insightseg.wording import count
 from insightseg_core.agents.vlm.errors import VlmError
+from insightseg_core.coco import SIGNATURE
 from insightseg_core.errors import InputError, InsightSegError
+
+HOW_TO_RESUME = "Stopped. Run the same command again to go on."
+_MOST_ALIKE = 10  # errors of one kind that are printed
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,6 +38,13 @@ class Failures:
     def add(self, message: object) -> None:
         self.messages.append(str(message))
         print_error(message)
+
+    def add_alike(self, messages: Sequence[object]) -> None:
+        for message in messages[:_MOST_ALIKE]:
+            self.add(message)
+        if rest := messages[_MOST_ALIKE:]:
+            self.messages += map(str, rest)
+            print_error(f"and {len(rest):,} more of this kind")
 
     def exit_if_any(self) -> None:
         """End the command with an error, once all that succeeded is saved."""
@@ -97,9 +110,19 @@ def check_writable(path: Path) -> None:
     """Find out before hours of work, not after."""
     if path.exists() and not path.is_file():
         raise OutputError(f"cannot write {path}: it is not a file")
+    _check_not_labels(path)
     with writing(path):
         _draft_of(path).touch()
         _draft_of(path).unlink()
+
+
+def _check_not_labels(path: Path) -> None:
+    """The file of `learn` is one slip away from the output of `label`, and may be the only copy of weeks of work."""
+    if path.is_file() and path.stat().st_size:
+        with writing(path), path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            ours = SIGNATURE.encode() in content[:200]
+            if not ours and re.search(rb'"(category_id|completed_by|annotation_id)"', content):
+                raise OutputError(f"{path} holds labels that InsightSeg did not write; move it, or choose another name")
 
 
 def _draft_of(path: Path) -> Path:

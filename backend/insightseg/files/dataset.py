@@ -46,6 +46,8 @@ class Dataset:
 
 def read_dataset(images: Path, annotations: Path, failures: Failures) -> Dataset:
     """An entry whose image cannot be found is a failure, unless `images` is one file. The others go on."""
+    if annotations.is_dir():
+        raise InputError(f"{annotations} is a folder; give the images first, and then the file of annotations")
     document = _read_json(annotations)
     if is_results(document):
         raise InputError(f"{annotations} is a list of COCO results, which names neither images nor categories")
@@ -98,25 +100,23 @@ def _from_coco(
         raise InputError(f"{path} {verdict}: {error}") from error
     if coco.images and not any(image.annotations for image in coco.images):
         warn(f"{path} has no annotations, so it says that none of its images holds anything to label")
-    for problem in coco.problems:
-        failures.add(f"{path}: {problem}")
+    failures.add_alike([f"{path}: {problem}" for problem in coco.problems])
     files = match_renamed((image.file_name for image in coco.images), folder)
-    examples = []
-    for image in coco.images:
-        if isinstance(file := files[image.file_name], Path):
-            examples.append(Example(folder.name_of(file), file, image.truth))
-        elif folder.path.is_dir():
-            failures.add(file)
+    if folder.path.is_dir():
+        failures.add_alike([file for file in files.values() if not isinstance(file, Path)])
+    found = ((image, file) for image in coco.images if isinstance(file := files[image.file_name], Path))
+    examples = [Example(folder.name_of(file), file, image.truth) for image, file in found]
     return coco.labels, examples
 
 
 def _from_export(tasks: list[ExportedTask], images: Path, failures: Failures) -> tuple[tuple[str, ...], list[Example]]:
     labels: dict[str, str] = {}
     examples = []
-    for task, source in zip(tasks, locate(tasks, images), strict=True):
+    sources = locate(tasks, images)
+    if images.is_dir():
+        failures.add_alike([source for source in sources if isinstance(source, InputError)])
+    for task, source in zip(tasks, sources, strict=True):
         if isinstance(source, InputError):
-            if images.is_dir():
-                failures.add(source)
             continue
         with failures.guard(task.name):
             for label in task.labels:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
+from difflib import get_close_matches
 from importlib.metadata import version
 from pathlib import Path
 
 from insightseg.cli.terminal import err, out, plain, progress, warn
-from insightseg.files.batch import Failures, ahead, check_writable, replacing
+from insightseg.files.batch import HOW_TO_RESUME, Failures, ahead, check_writable, replacing
 from insightseg.files.journal import Journal, open_journal
 from insightseg.files.per_image import Folders, stems
 from insightseg.files.tasks_file import TasksFile
@@ -21,7 +23,7 @@ from insightseg.wording import count
 from insightseg_core.coco import write_coco
 from insightseg_core.episodes import Source
 from insightseg_core.errors import InsightSegError
-from insightseg_core.guidelines import Policy
+from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.images import Picture, read_picture
 from insightseg_core.labelled import ImageFolder
 from insightseg_core.memory.records import fingerprint
@@ -60,15 +62,19 @@ class Labelling:
         """Whatever stops the run, what has succeeded is kept for the next one."""
         files = self._outputs.folders.originals(folder.root, folder.files)
         check_writable(self._outputs.coco)
-        self._outputs.folders.write_legends(self._policy.labels)
+        names = {file: folder.name_of(file) for file in files}
+        self._outputs.folders.claim(stems(list(names.values())).values(), self._policy.labels)
         self._warn_of_unused_memory()
         with open_journal(self._bench.settings.home, self._outputs.coco) as journal:
             with err.status("Loading the models (the first run downloads and converts them)"):
                 self._bench.engine.warm(self._bench.memory, self._policy)
             try:
-                self._label({file: folder.name_of(file) for file in files}, journal, failures)
+                self._label(names, journal, failures)
             except InsightSegError:
                 self._write(journal, len(files))
+                raise
+            except KeyboardInterrupt:
+                err.print(HOW_TO_RESUME)
                 raise
             self._write(journal, len(files))
             if not failures.messages:
@@ -158,8 +164,15 @@ class Labelling:
     def _warn_of_unused_memory(self) -> None:
         """A misspelt memory or label would otherwise pass for a model that has learned nothing."""
         memory = self._bench.memory
-        known = sorted({label for episode in memory.snapshot().episodes for label in episode.labels})
+        account = memory.account()
+        known = {label_key(label): label for episode in account.snapshot.episodes for label in episode.labels}
+        asked = account.controls.present_names(self._policy.labels, time.time())
+        unknown = [label for label in asked if label_key(label) not in known]
         if not known and memory.name != "default":
             warn(f"the memory {memory.name} is empty; `insightseg memories` lists the others")
-        elif known and not any(map(self._policy.find, known)):
-            warn(f"the memory {memory.name} knows none of these labels, only {', '.join(known[:20])}")
+        elif known and len(unknown) == len(asked):
+            warn(f"the memory {memory.name} knows none of these labels, only {', '.join(sorted(known.values())[:20])}")
+        else:
+            for label in unknown:
+                for close in get_close_matches(label_key(label), known, 1, 0.8):
+                    warn(f"the memory {memory.name} knows {known[close]}, but not {label}")

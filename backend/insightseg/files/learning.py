@@ -10,9 +10,10 @@ from contextlib import closing
 from functools import partial
 
 from insightseg.cli.terminal import err, out, plain, progress, warn
-from insightseg.files.batch import Failures, ahead
+from insightseg.files.batch import HOW_TO_RESUME, Failures, ahead
 from insightseg.files.workbench import Workbench
 from insightseg.wording import count
+from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.episodes import Episode, Origin, Review
 from insightseg_core.guidelines import Policy
 from insightseg_core.images import Picture
@@ -25,10 +26,18 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
     """Each image is saved as it is learned, so a run that was stopped goes on where it was."""
     engine, memory = bench.engine, bench.memory
     outcomes: Counter[str] = Counter()
-    with progress() as bar, closing(ahead(partial(Example.load, policy=policy), examples)) as loaded:
-        for example, future in bar.track(loaded, len(examples), description="Learning"):
-            with failures.guard(example.name):
-                outcomes[_teach(bench, example, policy, *future.result())] += 1
+    try:
+        with progress() as bar, closing(ahead(partial(Example.load, policy=policy), examples)) as loaded:
+            for example, future in bar.track(loaded, len(examples), description="Learning"):
+                with failures.guard(example.name):
+                    try:
+                        outcomes[_teach(bench, example, policy, *future.result())] += 1
+                    except VlmError:
+                        outcomes["learned, with plain sentences until the VLM answers"] += 1
+                        raise
+    except KeyboardInterrupt:
+        err.print(HOW_TO_RESUME)
+        raise
     if bench.settings.vlm and not failures.messages:
         with failures.guard("the Meta-Analyzer"):
             engine.retry_analyses(memory)
@@ -58,6 +67,8 @@ def _teach(bench: Workbench, example: Example, policy: Policy, picture: Picture,
     origin = Origin(key, when, example.teacher, task=plain(example.name), ground_truth=example.ground_truth)
     if not bench.engine.learn(Review(origin, picture, policy, truth.regions, ignored=truth.ignored), bench.memory):
         return "left out because they were purged from this memory"
+    if stored and (dropped := sorted({r.label for r in stored.submitted if not policy.find(r.label)})):
+        return plain(f"with changed labels, which no longer teach {', '.join(dropped)}")
     return "with changed labels or guidelines" if stored else "new"
 
 

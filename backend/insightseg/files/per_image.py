@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image
 
-from insightseg.files.batch import replacing, writing
+from insightseg.files.batch import OutputError, replacing, writing
 from insightseg_core.errors import InputError
 from insightseg_core.images import Picture, encode_jpeg
 from insightseg_core.outlines import outline
@@ -36,7 +36,12 @@ class Folders:
         inside = [folder.resolve() for folder in pictures]
         return [file for file in files if not any(map(file.parent.resolve().is_relative_to, inside))]
 
-    def write_legends(self, labels: Sequence[str]) -> None:
+    def claim(self, stems: Collection[str], labels: Sequence[str]) -> None:
+        """Write each folder's legend. One that has labels for these images and no legend is someone's own work."""
+        for folder, legend, suffix in (self.masks, "labels.json", ".png"), (self.yolo, "names.yaml", ".txt"):
+            if folder and folder.is_dir() and not (folder / legend).exists():
+                for own in filter(Path.exists, (folder / f"{stem}{suffix}" for stem in stems)):
+                    raise OutputError(f"{own} would be replaced, and is not InsightSeg's; choose another folder")
         if self.masks:
             with replacing(self.masks / "labels.json") as file:
                 json.dump(dict(enumerate(labels, 1)), file, indent=2, ensure_ascii=False)

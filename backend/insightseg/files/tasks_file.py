@@ -27,13 +27,16 @@ class TasksFile:
             self._config = parse_config(xml)
         except InputError as error:
             raise InputError(f"{label_config or '--labels'}: {error}") from error
-        if unknown := [label for label in labels if label not in self._config.labels]:
+        policy = self._config.policy()
+        self._spellings = {label: policy.find(label) or "" for label in labels}
+        if unknown := [label for label, own in self._spellings.items() if not own]:
             raise InputError(f"{label_config} has no label {unknown[0]}; it has {', '.join(self._config.labels)}")
         check_writable(path)
 
     def write(self, results: Iterable[tuple[str, Prediction]], sentences: Mapping[str, str]) -> None:
         with replacing(self._path) as file:
-            write_array(file, (import_task(self._url(n), p, self._config, "insightseg", sentences) for n, p in results))
+            spelt = ((self._url(name), prediction.relabelled(self._spellings)) for name, prediction in results)
+            write_array(file, (import_task(url, found, self._config, "insightseg", sentences) for url, found in spelt))
         if self._template:
             with replacing(self._path.with_name(f"{self._path.stem}.label_config.xml")) as file:
                 file.write(f"{self._template}\n")

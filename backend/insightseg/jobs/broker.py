@@ -5,7 +5,9 @@ message does no harm, and a lesson overtakes a thousand waiting batch jobs.
 """
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -24,6 +26,7 @@ from insightseg_core.errors import InputError, InsightSegError
 
 _MOST_MESSAGES = 8  # each job runner adds more as it goes
 _IDLE_SECONDS = 2
+_LOG_SECONDS = 60  # between two reports of one outage
 
 log = logging.getLogger(__name__)
 _work: ContextVar[Callable[[], object]] = ContextVar("work")
@@ -98,13 +101,16 @@ class Broker:
     def work(self, run: Callable[[], object], count_due: Callable[[], int], stopping: threading.Event) -> None:
         """Be a job runner until `stopping` is set. RQ gives up when Redis goes away, so it is started again."""
         _work.set(run)
+        logged = -math.inf
         while not stopping.is_set():
             try:
                 with _reaching_redis():
                     runner = _JobRunner(self._queue, lambda: self.announce(count_due()), stopping)
                     runner.work(logging_level="CRITICAL")
             except BrokerError as error:
-                log_failure(log, "waiting for a job", error)
+                if time.monotonic() > logged + _LOG_SECONDS:
+                    log_failure(log, "waiting for a job", error)
+                    logged = time.monotonic()
             stopping.wait(1)
 
 

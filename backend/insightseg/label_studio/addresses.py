@@ -30,7 +30,8 @@ class AddressGuard:
         name = f"[{host}]" if ":" in host else host.lower()
         if not self._names & {name, f"{name}:{port}"} and not all(self._allows(ip_address(a)) for a in found):
             raise InputError(
-                f"{name} is a private address; to fetch images from it, add {name}:{port} to INSIGHTSEG_ALLOWED_HOSTS"
+                f"{name} is a private address; to fetch images from it, add {name}:{port} to INSIGHTSEG_ALLOWED_HOSTS "
+                "for every server and worker"
             )
         return found
 

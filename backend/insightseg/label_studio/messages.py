@@ -123,6 +123,8 @@ class Project(Message):
     label_config: Text = ""
     instructions: Text = Field(default="", validation_alias="expert_instruction")
     created_at: AwareDatetime | None = None
+    model_version: Text = ""
+    """Whose predictions the label stream shows."""
 
     @property
     def uid(self) -> str:

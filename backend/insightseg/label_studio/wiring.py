@@ -84,7 +84,7 @@ def faults(studio: LabelStudio, project_id: int, credentials: Credentials | None
     backends = _backends(studio, project_id)
     backend = _ours(backends) or next(iter(backends), None)
     if backend is None:
-        yield f"no backend is connected; {_RECONNECT} --project {project_id} --backend-url URL"
+        yield f"no backend is connected; run `insightseg connect --project {project_id} --backend-url URL`"
         return
     url = backend["url"].rstrip("/")
     if backend["state"] == "DI":

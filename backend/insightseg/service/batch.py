@@ -48,6 +48,7 @@ class Batch:
         if not dry_run:
             context.settle(context.meet(found.uid, found.label_config, found.instructions, memory))
         self.title, self.project = found.title, context.projects.find(found.uid)
+        self.shows_predictions = bool(found.model_version)
         self.tally = Tally()
         self.wanted: list[int] = []
         self._key, self._wish = found.uid, wish
@@ -103,6 +104,7 @@ class Batch:
         finally:
             if unfinished:
                 context.queue.cancel(own, Outcome.CANCELLED)
+                self._collect(unfinished, polled - _CLOCK_SLACK)
 
     def job_runners(self) -> int:
         with suppress(BrokerError):

@@ -1,8 +1,12 @@
 """The checks of `insightseg doctor`. Each says what it found, or raises an error that names what to change."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from difflib import get_close_matches
 from functools import partial
+
+from dotenv import dotenv_values
 
 from insightseg.label_studio import wiring
 from insightseg.label_studio.client import LabelStudio
@@ -16,6 +20,8 @@ from insightseg.studio.credentials import backend_credentials
 from insightseg.wording import count
 from insightseg_core.errors import InputError, InsightSegError
 
+_PREFIX = "INSIGHTSEG_"
+
 Check = tuple[str, Callable[[], str]]
 
 
@@ -25,6 +31,7 @@ class NotSetUp(InsightSegError):
 
 def checks(project: int | None, models: bool) -> Iterator[Check]:
     """Run each check before asking for the next: what Label Studio answers decides which follow."""
+    yield "Settings", _settings
     yield "Database", _database
     yield "Redis", _redis
     found: list[int] = []
@@ -36,6 +43,26 @@ def checks(project: int | None, models: bool) -> Iterator[Check]:
         yield f"Project {number}: memory", partial(_memory, number)
     if models:
         yield "Models", _models
+
+
+def _settings() -> str:
+    """A misspelt name is otherwise ignored, and its default holds."""
+    from insightseg.vlm import VlmSettings
+
+    Settings.load()  # which says if `.env` cannot be read
+    groups = Settings, ServiceSettings, LabelStudioSettings, VlmSettings
+    known = {name for group in groups for name, field in group.model_fields.items() if not field.validation_alias}
+    variables = {name.upper() for name in (*os.environ, *dotenv_values(".env", encoding="utf-8-sig"))}
+    given = sorted(name.removeprefix(_PREFIX).lower() for name in variables if name.startswith(_PREFIX))
+    faults = [
+        f"{_PREFIX}{name.upper()} is no setting; did you mean {_PREFIX}{close.upper()}?"
+        for name in given
+        if name not in known
+        for close in get_close_matches(name, known, 1, 0.75)
+    ]
+    if faults:
+        raise InputError("\n".join(faults))
+    return ", ".join(_PREFIX + name.upper() for name in given if name in known) or "the defaults"
 
 
 def _database() -> str:

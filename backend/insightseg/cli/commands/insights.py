@@ -25,6 +25,7 @@ _CONTROLS = "A team lead's controls"
 Id = Annotated[str, typer.Argument(help="An insight's id, or its first four or more characters.")]
 Ids = Annotated[list[str], typer.Argument(help="Insights' ids.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Create = Annotated[bool, typer.Option("--create", help="Make the memory if it has yet to be taught.")]
 Annotator = Annotated[str, typer.Argument(help="An e-mail address, or as `insights status` lists them.")]
 
 
@@ -209,9 +210,9 @@ def import_(
 
 
 @insights.command(rich_help_panel=_CONTROLS)
-def pause(memory: MemoryName = "default") -> None:
+def pause(memory: MemoryName = "default", create: Create = False) -> None:
     """Pause learning. Annotations are still stored, and count once it resumes."""
-    with _steering(memory) as steering:
+    with _steering(memory, must_exist=not create) as steering:
         steering.pause(True)
     _say("Learning is paused.")
 
@@ -225,9 +226,11 @@ def resume(memory: MemoryName = "default") -> None:
 
 
 @insights.command(rich_help_panel=_CONTROLS)
-def require_approval(switch: Annotated[Switch, typer.Argument()] = Switch.ON, memory: MemoryName = "default") -> None:
+def require_approval(
+    switch: Annotated[Switch, typer.Argument()] = Switch.ON, memory: MemoryName = "default", create: Create = False
+) -> None:
     """Keep new insights out of use until they are approved."""
-    with _steering(memory) as steering:
+    with _steering(memory, must_exist=not create) as steering:
         steering.require_approval(switch is Switch.ON)
     _say("New insights wait for approval." if switch is Switch.ON else "New insights are used at once.")
 

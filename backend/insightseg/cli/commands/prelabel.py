@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import logging
 import re
 import signal
 import time
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from insightseg.cli.terminal import out, plain, print_error, progress
+from insightseg.cli.terminal import out, plain, print_error, progress, warn
 from insightseg.files import options
 from insightseg.wording import count
 from insightseg_core.errors import InputError
@@ -42,9 +43,12 @@ def prelabel(
     from insightseg.vlm import describe_usage, spent
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.getLogger("insightseg.jobs.runner").setLevel(logging.ERROR)  # the summary names each failure
     started = time.time()
     with closing(Service.open(Settings.load(vlm=vlm))) as service:
         batch = Batch(service, project, memory, Wish(prelabel=True, refine=refine, redo=redo), dry_run=dry_run)
+        if not batch.shows_predictions:
+            warn(f"Label All Tasks will not show predictions until you run `insightseg connect --project {project}`")
         selected = batch.select(view, ids)
         with progress() as bars:
             for _ in bars.track(batch.plan(selected), len(selected), description="Reading tasks"):
@@ -63,7 +67,9 @@ def prelabel(
 def _run(batch: Batch) -> None:
     runners = batch.job_runners()
     with progress() as bars, closing(batch.run()) as steps:
-        bar = bars.add_task(f"Predicting on {runners} workers" if runners else "Predicting", total=len(batch.wanted))
+        bar = bars.add_task(
+            f"Predicting on {count(runners, 'worker')}" if runners else "Predicting", total=len(batch.wanted)
+        )
         for ended in steps:
             bars.update(bar, completed=ended)
 
