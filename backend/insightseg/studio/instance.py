@@ -53,7 +53,9 @@ def install(folder: Path) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f"{folder.name}.lock")):
         if not is_installed(folder):
-            _uv("venv", "--allow-existing", "--python", sys.executable, str(folder))
+            # It does not start on Python 3.14. uv then finds an older one on this machine, or downloads one.
+            python = sys.executable if sys.version_info < (3, 14) else ">=3.11,<3.14"
+            _uv("venv", "--allow-existing", "--no-project", "--python", python, str(folder))
             _uv("pip", "install", "--python", str(folder), f"label-studio=={VERSION}")
             _marker(folder).touch()
     return _program(folder, "label-studio")
