@@ -100,4 +100,10 @@ def _redraws(edit: Correction, suppression: Suppression) -> bool:
     box = Mask.from_box(edit.mask.shape, suppression.xyxy)
     if not edit.mask.overlap(box):
         return False
-    return any(Mask.from_box(box.shape, drawn.xyxy).iou(box) >= 0.5 for drawn in (edit.mask, *edit.mask.pieces()))
+    drawn = (Mask.from_box(box.shape, mask.xyxy) for mask in (edit.mask, *edit.mask.pieces()))
+    return any(each.iou(box) >= 0.5 or (edit.kind is Kind.MISSED and _fills_much_of(each, box)) for each in drawn)
+
+
+def _fills_much_of(drawn: Mask, box: Mask) -> bool:
+    """The visible part of an object, such as the bowl of a spoon behind a cup."""
+    return drawn.overlap(box) >= max(0.9 * drawn.area, 0.25 * box.area)

@@ -108,6 +108,8 @@ def test_a_region_that_an_insight_trimmed(memory, submitted, expected):
         ([region(box=RIGHT)], (1, 0, 0)),
         ([region("car")], (1, 0, 0)),
         ([region()], (1, 0, 1)),
+        ([region(box=(4, 28, 36, 44))], (1, 0, 1)),
+        ([region(box=(4, 36, 12, 44))], (1, 0, 0)),
         ([Region("person", region().mask | region(box=RIGHT).mask)], (1, 0, 1)),
     ],
 )
