@@ -171,3 +171,13 @@ def test_only_old_finished_jobs_are_pruned(database, clock):
     clock.now += 2 * 24 * 3600
     queue.prune()
     assert set(rows(database)) == {"failed", "waiting"}
+
+
+def test_a_failed_prediction_is_dropped_after_a_week_and_a_failed_lesson_never(database, clock):
+    queue = Queue(database)
+    queue.put([job("lesson", Priority.BACKLOG), job("prediction", Priority.BATCH)])
+    for _ in range(2):
+        queue.set_aside(queue.claim(ANY), "why", final=True)
+    clock.now += 8 * 24 * 3600
+    queue.prune()
+    assert set(rows(database)) == {"lesson"}

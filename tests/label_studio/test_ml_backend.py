@@ -76,6 +76,7 @@ def test_the_loop_runs_with_projects_kept_apart(label_studio, server, tmp_path):
         studio.call("DELETE", f"/api/annotations/{annotation['id']}/")
         eventually(lambda: not memory.origins())
 
+    assert httpx.get(f"{server}/health").json() == {"status": "UP"}
     assert httpx.post(f"{server}/webhook", json={"action": "START_TRAINING"}).status_code == 401
     assert httpx.post(f"{server}/train", json={}, auth=("x", "pw")).status_code == 404
     assert studio.token not in (tmp_path / "server.log").read_text()

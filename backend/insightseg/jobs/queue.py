@@ -14,6 +14,7 @@ Condition = ColumnElement[bool]
 
 PENDING = jobs.c.state.in_((State.QUEUED, State.RUNNING))
 _KEEP_DONE = 24 * 3600  # long enough for any command that is following its jobs to have seen them end
+_KEEP_FAILED = 7 * 24 * 3600
 
 
 def jobs_of(project: str, *kinds: str) -> Condition:
@@ -131,8 +132,11 @@ class Queue:
         return self.count(and_(PENDING, jobs.c.due <= time.time(), which))
 
     def prune(self) -> None:
+        """A lesson that was set aside stays until it is learned. A prediction can always be asked for again."""
+        done = and_(jobs.c.state == State.DONE, jobs.c.due < time.time() - _KEEP_DONE)
+        given_up = and_(jobs.c.state == State.FAILED, jobs.c.due < time.time() - _KEEP_FAILED)
         with self._database.write() as connection:
-            connection.execute(delete(jobs).where(jobs.c.state == State.DONE, jobs.c.due < time.time() - _KEEP_DONE))
+            connection.execute(delete(jobs).where(or_(done, and_(given_up, jobs.c.priority > Priority.BACKLOG))))
 
     def _change(self, which: Condition, **values: Any) -> int:
         with self._database.write() as connection:

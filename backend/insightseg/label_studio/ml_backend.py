@@ -10,6 +10,7 @@ from label_studio_ml.api import init_app
 from label_studio_ml.model import LabelStudioMLBase
 from starlette.datastructures import Headers
 
+from insightseg.label_studio.messages import HEALTHY
 from insightseg.server.guard import refusal_for
 from insightseg.server.logs import start_logging
 from insightseg.service.service import Service
@@ -71,7 +72,7 @@ def build_app() -> Any:
         return jsonify(detail=str(error)), 400 if isinstance(error, InputError) else 503
 
     app.before_request_funcs.setdefault(None, []).insert(0, guard)
-    app.view_functions.update(_setup=setup, webhook=webhook)
+    app.view_functions.update(_setup=setup, webhook=webhook, health=lambda: jsonify(HEALTHY))
     app.register_error_handler(InsightSegError, failed)
     _service()
     return app

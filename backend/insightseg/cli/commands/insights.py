@@ -64,6 +64,8 @@ def list_insights(memory: MemoryName = "default", as_json: Json = False) -> None
         others = [name for name in memory_names(steering.memory.database) if name != memory]
     if not account.snapshot.insights:
         hint = f" Choose another with --memory: {', '.join(others)}" if others else ""
+        if idle := len(account.records) - len(account.counted):
+            hint = f" Of its episodes, {idle:,} do not count; see `insights status`."
         err.print(plain(f"Memory {memory!r} has no insights.{hint}"))
     if as_json:
         print(json.dumps([insight_json(insight) for insight in account.snapshot.insights], indent=2))
