@@ -12,7 +12,8 @@ from typing import Any
 from charset_normalizer import from_bytes
 
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.guideline_text import CONTROL, split_rules
+from insightseg_core.guideline_outline import CONTROL, read_outline
+from insightseg_core.guideline_rules import split_rules
 from insightseg_core.limits import MAX_GUIDELINE_BYTES, MAX_LABELS
 
 _OTHER_DOCUMENTS = (".doc", ".docx", ".json", ".mht", ".mhtml", ".odt", ".pdf", ".rtf")
@@ -53,7 +54,7 @@ class Policy:
         if len(guidelines) > MAX_GUIDELINE_BYTES:
             raise LimitError(f"guidelines are limited to {MAX_GUIDELINE_BYTES >> 20} MiB")
         bare = cls(tuple(labels))
-        written = (Rule(text, label) for text, label in split_rules(guidelines, bare.find))
+        written = (Rule(text, label) for text, label in split_rules(read_outline(guidelines, bare.find)))
         hinted = (Rule(hint.strip(), label) for label, hint in (hints or {}).items() if hint.strip())
         return cls(bare.labels, tuple(dict.fromkeys((*written, *hinted))))
 

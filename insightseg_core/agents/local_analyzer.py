@@ -11,7 +11,7 @@ import numpy as np
 from insightseg_core.boxes import areas, ious, overlaps, stack
 from insightseg_core.corrections import Correction, Kind
 from insightseg_core.episodes import Episode
-from insightseg_core.guideline_text import PROHIBITS
+from insightseg_core.guideline_rules import PROHIBITS
 from insightseg_core.judging.evidence import all_objects
 from insightseg_core.masks import Mask
 from insightseg_core.memory.model import UNNAMED_PART, Directive

@@ -1,5 +1,9 @@
+import re
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from insightseg_core.agents.local_rules import excluded_mounts
 from insightseg_core.errors import InputError
@@ -43,6 +47,8 @@ def test_unusable_labels_are_refused(labels):
         ("Do not label: cyclists", {"bicycle"}),
         ("Special cases: Do not label a person riding a horse.", {"horse"}),
         ("Do not label: cyclists: unless they walk", set()),
+        ("Exclude: Cyclists count as people.", set()),
+        ("If it is night: do not label cyclists.", set()),
         ("Do not label cyclists as Car.", set()),
         ("Do not label a person who is not riding a bicycle.", set()),
         ("Do not label the shadow of a cyclist.", set()),
@@ -86,7 +92,7 @@ def test_a_rule_belongs_to_the_label_above_its_subheading_and_a_list_of_labels_i
 
 
 UNWANTED = [Rule("Do not label: statues", "Person"), Rule("Do not label: posters", "Person")]
-CARS = [Rule("Include: vans", "Car"), Rule("Exclude: buses; trams", "Car"), Rule("Be exact.")]
+CARS = [Rule("Include: vans", "Car"), Rule("Exclude: buses", "Car"), Rule("Exclude: trams", "Car"), Rule("Be exact.")]
 
 
 @pytest.mark.parametrize(
@@ -95,7 +101,7 @@ CARS = [Rule("Include: vans", "Car"), Rule("Exclude: buses; trams", "Car"), Rule
         ("# Person\n## Do not label\n- statues\n- posters", UNWANTED),
         ("---\ntitle: x\n---\n# Our rules\n## 1. Persons\n\n**Do not label**\n\n* statues\n\n* posters", UNWANTED),
         ("<h2>Person</h2><p>Do not label:</p><ul><li><p>statues</p></li><li>posters</li></ul>", UNWANTED),
-        ("<p><b>Person</b></p><p>Do not label:</p><p>·&nbsp; statues</p><p>o&nbsp;posters</p>", UNWANTED),
+        ("<p><b>Person</b></p><p>Do not label:</p><p>·&nbsp; statues</p><p>·&nbsp;posters</p>", UNWANTED),
         (
             "<p>Person</p><p>Do not label:<br>statues<br>posters</p><p>Be exact.</p>",
             [*UNWANTED, Rule("Be exact.", "Person")],
@@ -124,3 +130,86 @@ def test_a_document_that_only_looks_like_text_is_refused(tmp_path):
     (tmp_path / "rules.RTF").write_text(r"{\rtf1 Skip posters.}")
     with pytest.raises(InputError, match="save the guidelines as Markdown"):
         read_guidelines(tmp_path / "rules.RTF")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Do not label:\n- statues\n\n| Label | |\n|-|-|\n| Person | Always label cyclists. |",
+        "## Do not label\n- statues\n\n**Person**\n\nAlways label cyclists.",
+        "Do not label:\nStatues\nAlways label cyclists.",
+        "Do not label:\n\n- statues\n\n1. Always label cyclists.",
+        "<p>Do not label:</p><p><img src=a.png></p><p>Always label cyclists.</p>",
+        "# Streets (no night scenes)\n- Always label cyclists.",
+    ],
+)
+def test_a_prohibition_does_not_reach_the_rule_after_its_list(text):
+    assert "Always label cyclists." in [rule.text for rule in Policy.of(["Person"], text).rules]
+
+
+@pytest.mark.parametrize(
+    ("text", "rules"),
+    [
+        ("# Nicht markieren\n- Statuen", ["Nicht markieren: Statuen"]),
+        ("Nicht markieren:\n\n- Statuen\n\n1. Radfahrer zählen.", ["Nicht markieren: Statuen", "Radfahrer zählen."]),
+        ("Skip the following.\n- statues", ["Skip the following: statues"]),
+        ("<p><b>Skip</b></p><p>statues</p>", ["Skip: statues"]),
+        ("<p>Skip:</p><p>Statues.</p><p>Posters.</p>", ["Skip: Statues.", "Skip: Posters."]),
+        ("<ul><li>Skip:</li><ul><li>statues</li></ul></ul>", ["Skip: statues"]),
+        ("<ul><li>Skip:</li></ul><ul><li>statues</li></ul>", ["Skip: statues"]),
+        ("<p>·&nbsp;Skip riders</p><p>o&nbsp;unless walking</p>", ["Skip riders: unless walking"]),
+        ("<p>Etiqueta personas<br>o ciclistas.</p>", ["Etiqueta personas", "o ciclistas."]),
+        ("# Rules\n## 10 px or smaller\n- Ignore.", ["10 px or smaller: Ignore."]),
+        ("1. **Person**\n\n   Keep bags.\n\n2. **Car**\n\n   Keep vans.", ["Person> Keep bags.", "Car> Keep vans."]),
+        ("Person\N{FULLWIDTH COLON}\n\n- 雕像", ["Person> 雕像"]),
+        ("| Skip | Why |\n|-|-|\n| statues | art |", ["Skip: statues; Why: art"]),
+        ("## Person\nSkip:\n- Cars", ["Person> Skip: Cars"]),
+        ("<table><tr><td><b>Keep</b><td><b>Skip</b><tr><td>vans<td>buses</table>", ["Keep: vans; Skip: buses"]),
+        ("| Skip |\n|-|\n| statues |", ["Skip: statues"]),
+        ("| | Person | Car |\n|-|-|-|\n| Mirrors | | keep |", ["Car> Mirrors: keep"]),
+        ("<table><caption>Skip</caption><tr><td>statues<td>art</table>", ["Skip: statues: art"]),
+        ("<table><tr><td>All<td>Be exact.<tr><td>Car<td>Keep vans.</table>", ["All: Be exact.", "Car> Keep vans."]),
+        (
+            "<table><tr><th colspan=3>Town<tr><th>Label<th>Keep<th>Skip"
+            "<tr><td rowspan=2>Car<td>vans<td><tr><td><td>buses</table>",
+            ["Car> Town: Keep: vans", "Car> Town: Skip: buses"],
+        ),
+        (
+            "<table><tr><td><h2>Person</h2><p>Keep bags.</p><td><h2>Car</h2><p>Keep vans.</p></table>",
+            ["Person> Keep bags.", "Car> Keep vans."],
+        ),
+        (
+            "<table><tr><td>Car<td><p>Keep:</p><ul><li>vans</ul><p>Skip:</p><ul><li>buses</ul></table>",
+            ["Car> Keep: vans", "Car> Skip: buses"],
+        ),
+        ("<table><tr><td>a&#1;b<td>c&#11;d</table>", ["a b: c d"]),
+    ],
+)
+def test_outlines_as_editors_write_them(text, rules):
+    found = Policy.of(["Person", "Car"], text).rules
+    assert [f"{rule.label}> {rule.text}" if rule.label else rule.text for rule in found] == rules
+
+
+PIECES = [
+    *(
+        "<ul>",
+        "</ul>",
+        "<li>",
+        "<table><tr><td>",
+        "<td>",
+        "<tr><td>",
+        "</table>",
+        "<br>",
+        "<p>Person</p>",
+        "<p>Skip:</p>",
+    ),
+    *("<h2>Other</h2>", "<p>{}</p>", "<li>{}</li>", "{}", "<p><b>{}</b></p>", "<p>·{}</p>"),
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=25))
+@settings(derandomize=True, deadline=None, max_examples=400)
+def test_no_sentence_of_any_document_is_lost(pieces):
+    document = "<body>" + "".join(piece.format(f"Sentence{number}x.") for number, piece in enumerate(pieces))
+    found = " ".join(rule.text for rule in Policy.of(["Person"], document).rules)
+    assert set(re.findall(r"Sentence\d+x", document)) == set(re.findall(r"Sentence\d+x", found))
