@@ -118,6 +118,8 @@ class Database:
             yield
         except (DBAPIError, PoolTimeout, sqlite3.Error) as error:
             cause = " ".join(str(getattr(error, "orig", error)).split("\nDETAIL")[0].split())  # DETAIL quotes rows
+            if "malformed" in cause or "not a database" in cause:
+                cause += "; move the file aside, with any -wal and -shm beside it, and restore a backup"
             raise StoreError(f"the database {self.name} failed: {cause}") from error
 
 

@@ -61,6 +61,7 @@ def test_what_is_not_a_whole_backup_changes_nothing(run, full, database, tmp_pat
     for name in ("empty.db", "cut.db", "text.db"):
         assert "not a whole backup" in run("restore", name, "--yes", status=1)
     assert "newer InsightSeg" in run("restore", "new.db", "--yes", status=1)
+    assert "is a live database" in run("restore", str(tmp_path / "home/insightseg.db"), "--yes", status=1)
     assert "no such file" in run("restore", "typo.db", "--yes", status=1)
     monkeypatch.setattr("sys.stdin", io.StringIO("n\n"))
     assert "Aborted" in run("restore", "good.db", status=1)
@@ -74,3 +75,13 @@ def test_a_backup_is_never_empty_and_replaces_no_file_unasked(run, database, tmp
     assert "--force" in run("backup", "one.db", status=1)
     run("backup", "one.db", "--force")
     assert "the database itself" in run("backup", str(tmp_path / "home/insightseg.db"), "--force", status=1)
+
+
+def test_a_damaged_database_says_how_to_restore_over_it(run, full, database, tmp_path):
+    run("backup", "good.db")
+    database.close()
+    (damaged := tmp_path / "home/insightseg.db").write_bytes(b"damaged" * 1000)
+    assert "move the file aside" in run("restore", "good.db", status=1)
+    damaged.rename("aside.db")
+    run("restore", "good.db")
+    assert contents(database) == full

@@ -36,6 +36,8 @@ def back_up(database: Database, path: Path) -> int:
 
 def restore(path: Path, database: Database, scratch: Path) -> int:
     """Replace all that the database holds, or nothing. An older backup is migrated, as a copy in `scratch`."""
+    if (log := Path(f"{path}-wal")).exists() and log.stat().st_size:
+        raise InputError(f"{path} is a live database, part of which is in {log.name}; run `insightseg backup` on it")
     try:
         scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
         with TemporaryDirectory(dir=scratch, prefix=".restore-") as folder:
