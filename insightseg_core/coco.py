@@ -19,7 +19,8 @@ from insightseg_core.limits import check_regions
 from insightseg_core.masks import Mask, Shape
 from insightseg_core.regions import Prediction, Region
 
-SIGNATURE = "Pre-labelled by InsightSeg"
+SIGNATURE = '{"info": {"description": "Pre-labelled by InsightSeg"},\n"licenses"'
+"""How `write_coco` starts. Any other program that saves the file lays it out otherwise."""
 MAX_OUTLINE = 5_000_000  # pixels along the polygons of one region; rasterising costs about 100 bytes for each
 MAX_BOX_PIXELS = 2 * 10**9  # in the boxes of one image's regions together, each of which costs a byte
 
@@ -197,13 +198,12 @@ def write_coco(
             }
 
     sections = {
-        "licenses": (),
         "categories": ({"id": index, "name": label} for index, label in enumerate(labels, 1)),
         "insights": ({"id": key, "text": text} for key, text in insights.items()),
         "images": images(),
         "annotations": annotations(),
     }
-    file.write(f'{{"info": {json.dumps({"description": SIGNATURE})}')
+    file.write(f"{SIGNATURE}: []")
     for name, items in sections.items():
         file.write(f',\n"{name}": ')
         write_array(file, items)

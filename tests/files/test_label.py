@@ -325,6 +325,8 @@ def test_labels_that_people_made_are_never_replaced(run):
     assert (Path("finished.json").read_bytes(), Path("yolo/0.txt").stat().st_size) == (finished, 25)
     for _ in range(2):
         run(*label, "--out", "out.json", "--yolo", "own", "--masks", "masks", "--label-studio", "tasks.json")
+    write("out.json", json.loads(Path("out.json").read_text()))  # as a script that corrected it would
+    assert "out.json holds labels" in run(*label, "--out", "out.json", code=1).err
 
 
 def test_labels_may_differ_from_the_configs_in_case_and_a_typo_is_pointed_out(run):

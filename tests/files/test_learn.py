@@ -128,8 +128,15 @@ def test_an_image_whose_annotations_went_astray_is_not_learned_as_empty(run):
 
 
 def test_label_studios_coco_export_finds_the_original_files(run):
-    scenes("teach", 4)
-    names = ["images/0a1b2c3d-0.png", "images\\12345678__0a1b2c3d-1.png", "abcdef01__2.png", "3.png", "ffffffff-3.png"]
+    scenes("teach", 5)
+    names = [
+        "20240101-4.png",
+        "images/0a1b2c3d-0.png",
+        "images\\12345678__0a1b2c3d-1.png",
+        "abcdef01__2.png",
+        "3.png",
+        "ffffffff-3.png",
+    ]
     assert "ffffffff-3.png: no such image" in run("learn", "teach", write("teach.json", coco(names)), code=1).err
     assert sorted(episodes()) == ["0.png", "1.png", "2.png", "3.png"]
 

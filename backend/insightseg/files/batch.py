@@ -120,8 +120,8 @@ def _check_not_labels(path: Path) -> None:
     """The file of `learn` is one slip away from the output of `label`, and may be the only copy of weeks of work."""
     if path.is_file() and path.stat().st_size:
         with writing(path), path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
-            ours = SIGNATURE.encode() in content[:200]
-            if not ours and re.search(rb'"(category_id|completed_by|annotation_id)"', content):
+            ours = content[: len(SIGNATURE)] == SIGNATURE.encode()
+            if not ours and re.search(rb'"annotations"\s*:\s*\[\s*\{|"annotation_id"', content):
                 raise OutputError(f"{path} holds labels that InsightSeg did not write; move it, or choose another name")
 
 

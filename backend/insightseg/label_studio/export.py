@@ -94,7 +94,8 @@ def match_renamed(names: Iterable[str], folder: ImageFolder) -> dict[str, Path |
 
 
 def _is_prefixed(name: str) -> bool:
-    return _PREFIXES.sub("", name) != name
+    """Eight digits before a hyphen are more likely a date."""
+    return _PREFIXES.sub("", name) != name and not re.match(r"\d{8}-", name)
 
 
 def _match_uploads(paths: set[str], folder: ImageFolder) -> dict[str, Path | InputError]:
@@ -154,11 +155,13 @@ def _from_json_min(item: Mapping[str, Any]) -> dict[str, Any]:
 def _image_url(data: Mapping[str, Any], annotation: Annotation) -> str:
     """No label config names the field. It is mostly called as the tag that was drawn on, or "image"."""
     texts = {key: value for key, value in data.items() if isinstance(value, str)}
-    likely = (
-        t for t in texts.values() if t.startswith("data:image") or PurePath(_file_path(t)).suffix.lower() in SUFFIXES
-    )
-    drawn_on = (texts.get(str(entry.get("to_name"))) for entry in annotation.result if "original_width" in entry)
-    return next(filter(None, drawn_on), None) or texts.get("image") or next(likely, "")
+    likely = {
+        key: text
+        for key, text in texts.items()
+        if text.startswith("data:image") or PurePath(_file_path(text)).suffix.lower() in SUFFIXES
+    }
+    drawn_on = (likely.get(str(entry.get("to_name"))) for entry in annotation.result)
+    return next(filter(None, drawn_on), None) or texts.get("image") or next(iter(likely.values()), "")
 
 
 def _file_path(url: str) -> str:
