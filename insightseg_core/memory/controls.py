@@ -23,14 +23,20 @@ class Controls:
     excluded: tuple[str, ...] = ()
     """Annotators whose episodes are kept but do not count."""
     renames: tuple[Rename, ...] = ()
-    names: dict[str, str] = field(default_factory=dict)
-    """What people call the annotators whom episodes know by an id. Either one excludes them."""
+    names: dict[str, dict[str, str]] = field(default_factory=dict)
+    """What people call the annotators whom episodes know by an id. Either one excludes them.
 
-    def name_of(self, teacher: str) -> str:
-        return self.names.get(teacher.casefold(), teacher)
+    An id means something only within its project, so they are listed by the start of its episodes' keys.
+    """
+
+    def name_of(self, teacher: str, key: str) -> str:
+        """Of the teacher of the episode with this key."""
+        return next((own.get(teacher, teacher) for start, own in self.names.items() if key.startswith(start)), teacher)
 
     def same_annotator(self, one: str, other: str) -> bool:
-        return self.name_of(one).casefold() == self.name_of(other).casefold()
+        given = {one.casefold(), other.casefold()}
+        pairs = ({teacher.casefold(), name.casefold()} for own in self.names.values() for teacher, name in own.items())
+        return len(given) == 1 or given in pairs
 
     def excludes(self, teacher: str) -> bool:
         return any(self.same_annotator(teacher, name) for name in self.excluded)

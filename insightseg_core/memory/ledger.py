@@ -48,7 +48,7 @@ class Ledger:
         for lesson in connection.execute(query).mappings():
             taught[lesson["key"]].append(lesson)
         for row in connection.execute(select(episodes).where(changed)).mappings():
-            named = {**row["origin"], "teacher": self.controls.name_of(row["origin"]["teacher"])}
+            named = {**row["origin"], "teacher": self.controls.name_of(row["origin"]["teacher"], row["key"])}
             self.records[row["key"]] = read_record({**row, "origin": named}, taught[row["key"]])
         if connection.scalar(select(func.count()).where(own)) != len(self.records):
             self.records = {key: self.records[key] for key in connection.scalars(select(episodes.c.key).where(own))}

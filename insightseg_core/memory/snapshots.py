@@ -56,10 +56,11 @@ class Builder:
     def build(self, ledger: Ledger) -> Account:
         controls = ledger.controls
         records = tuple(sorted(ledger.records.values(), key=lambda record: (record.origin.time, record.origin.key)))
+        excluded = set(filter(controls.excludes, {record.origin.teacher for record in records}))
         labels = {
             record: controls.present_names(record.labels, record.origin.time)
             for record in records
-            if not record.held and not controls.excludes(record.origin.teacher)
+            if not record.held and record.origin.teacher not in excluded
         }
         counted = not_outranked(labels)
         encoder = counted[-1].encoder if counted else ""  # episodes of any other wait for their new vectors

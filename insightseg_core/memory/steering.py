@@ -100,12 +100,14 @@ class Steering:
         with writing(self.memory.database, self.memory.name) as writer:
             if not writer.controls.excludes(teacher):
                 writer.set_controls(replace(writer.controls, excluded=(*writer.controls.excluded, teacher)))
-        return sum(writer.controls.same_annotator(teacher, it.teacher) for it in self.memory.origins().values())
+        return sum(writer.controls.same_annotator(teacher, it.origin.teacher) for it in self.memory.account().records)
 
-    def name(self, teacher: str, name: str) -> None:
-        """Show an annotator under a name, in place of the id that their episodes hold."""
+    def name(self, teacher: str, name: str, keys: str) -> None:
+        """Show an annotator under a name, in place of their id in the episodes whose keys start with `keys`."""
         with writing(self.memory.database, self.memory.name) as writer:
-            writer.set_controls(replace(writer.controls, names={**writer.controls.names, teacher.casefold(): name}))
+            names = writer.controls.names
+            names = {**names, keys: {**names.get(keys, {}), teacher: name}}
+            writer.set_controls(replace(writer.controls, names=names))
 
     def include(self, teacher: str) -> None:
         with writing(self.memory.database, self.memory.name) as writer:

@@ -81,7 +81,7 @@ def _import_decisions(memory: Memory, archive: Archive, *, fresh: bool) -> None:
             require_approval=ours.require_approval or (fresh and theirs.require_approval),
             excluded=tuple(dict.fromkeys(ours.excluded + theirs.excluded)),
             renames=tuple(dict.fromkeys(ours.renames + theirs.renames)),
-            names=theirs.names | ours.names,
+            names={keys: theirs.names.get(keys, {}) | ours.names.get(keys, {}) for keys in theirs.names | ours.names},
         )
         writer.set_controls(ours)
         known = {json.dumps(row["override"], sort_keys=True) for row in writer.rows(schema.overrides)}

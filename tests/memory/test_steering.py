@@ -115,9 +115,18 @@ def test_an_exclusion_by_id_holds_once_the_annotator_has_a_name(memory):
     teach(memory, deleted("a", 1, teacher="user 7"))
     steering = Steering(memory)
     steering.exclude("user 7")
-    steering.name("user 7", "ann@example.com")
+    steering.name("user 7", "ann@example.com", "a")
     assert not memory.snapshot().insights
     steering.include("ann@example.com")
+    assert memory.snapshot().insights[0].teachers == ("ann@example.com",)
+
+
+def test_two_label_studios_may_each_have_a_user_1(memory):
+    teach(memory, deleted("ours/1", 1, teacher="user 1"), deleted("theirs/1", 2, teacher="user 1"))
+    steering = Steering(memory)
+    steering.name("user 1", "ann@example.com", "ours/")
+    steering.name("user 1", "ben@example.org", "theirs/")
+    assert steering.exclude("ben@example.org") == 1
     assert memory.snapshot().insights[0].teachers == ("ann@example.com",)
 
 

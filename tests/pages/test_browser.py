@@ -107,7 +107,7 @@ def test_a_team_leads_controls(page, memory):
     page.get_by_label("New name").fill("walker")
     press(page, "Rename")
     expect(page.locator("#active .kind b")).to_have_text(["walker", "walker"])
-    page.get_by_label("Task id or file name").fill("c")
+    page.get_by_label("Task, as an insight lists it").fill("c")
     page.get_by_label("This cannot be undone").check()
     press(page, "Purge")
     expect(page.locator("#active article")).to_have_count(1)

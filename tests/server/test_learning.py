@@ -133,7 +133,8 @@ def test_an_analysis_that_always_fails_is_not_paid_for_at_every_reconciliation(s
     vlm.script("analyst", Ending("refused"))
     backend = start(vlm="openai:x", vlm_role="analyzer")
     backend.send(correct(backend, 1))
-    monkeypatch.setattr(backend.context, "studio_of", lambda *_, **__: SimpleNamespace(task_ids=lambda *_, **__: []))
+    studio = SimpleNamespace(task_ids=lambda *_, **__: [], email_of=lambda _: "ann@example.com")
+    monkeypatch.setattr(backend.context, "studio_of", lambda *_, **__: studio)
 
     def calls_after_reconciling(since):
         backend.context.queue.put([orders.reconcile(PROJECT.uid, since=since)])

@@ -64,7 +64,7 @@ def print_status(memory: Memory) -> None:
         ("Learning", f"paused, with {held} waiting" if controls.paused else "on"),
         ("Approval", "required" if controls.require_approval else "not required"),
         ("Annotators", ", ".join(f"{name} ({n})" for name, n in words.annotators(account.records).most_common())),
-        ("Excluded", ", ".join(map(controls.name_of, controls.excluded))),
+        ("Excluded", ", ".join(controls.excluded)),
         *(("Renamed", f"{rename.old} to {rename.new}") for rename in controls.renames),
         ("Queue", ", ".join(f"{number} {kind}" for kind, number in waiting.items()) or "empty"),
         *(

@@ -92,7 +92,7 @@ class LabelStudio(Session):
 
     def email_of(self, teacher: str) -> str:
         """Of the user whom `Annotation.teacher` stands for."""
-        return str(self.call("GET", f"/api/users/{int(teacher.removeprefix(TEACHER_PREFIX))}/")["email"])
+        return str(self.call("GET", f"/api/users/{teacher.removeprefix(TEACHER_PREFIX)}/").get("email") or "")
 
     def create_prediction(self, task: int, entry: Mapping[str, Any]) -> int:
         """Store a `prediction_entry`."""

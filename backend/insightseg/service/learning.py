@@ -78,11 +78,11 @@ def analyse(context: Context, project: Project, job: Job) -> str:
 
 def name_annotators(context: Context, project: Project, teachers: Iterable[str]) -> None:
     """Events give only a user's id. A lesson does not wait for the name: reconciliation asks again."""
-    memory = context.memory(project.memory)
-    for teacher in set(filter(None, teachers)) - memory.controls().names.keys():
+    memory, keys = context.memory(project.memory), episode_key(project.key, "")
+    for teacher in set(filter(None, teachers)) - memory.controls().names.get(keys, {}).keys():
         with suppress(LabelStudioError, NotFoundError):
             if studio := context.studio_of(project):
-                Steering(memory).name(teacher, studio.email_of(teacher) or teacher)
+                Steering(memory).name(teacher, studio.email_of(teacher) or teacher, keys)
 
 
 def _baseline(context: Context, project: Project, task: Task, annotation: Annotation) -> Served | None:
