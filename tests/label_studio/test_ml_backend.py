@@ -52,6 +52,7 @@ def server(label_studio, tmp_path, monkeypatch):  # noqa: F811
         process.wait(60)
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="the Werkzeug that label-studio-ml pins needs an older Python")
 def test_the_loop_runs_with_projects_kept_apart(label_studio, server, tmp_path):  # noqa: F811
     studio = label_studio
     people, cars = studio.create_project(["person"]), studio.create_project(["car"])
