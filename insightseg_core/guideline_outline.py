@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -191,4 +192,4 @@ def _flat(element: Any) -> str:
 
 
 def _clean(text: str) -> str:
-    return " ".join(CONTROL.sub(" ", text).split())
+    return unicodedata.normalize("NFC", " ".join(CONTROL.sub(" ", text).split()))

@@ -165,6 +165,7 @@ def test_a_prohibition_does_not_reach_the_rule_after_its_list(text):
         ("| Skip | Why |\n|-|-|\n| statues | art |", ["Skip: statues; Why: art"]),
         ("## Person\nSkip:\n- Cars", ["Person> Skip: Cars"]),
         ("<table><tr><td><b>Keep</b><td><b>Skip</b><tr><td>vans<td>buses</table>", ["Keep: vans; Skip: buses"]),
+        ("Cafe\N{COMBINING ACUTE ACCENT} guests count.", ["Café guests count."]),
         ("| Skip |\n|-|\n| statues |", ["Skip: statues"]),
         ("| | Person | Car |\n|-|-|-|\n| Mirrors | | keep |", ["Car> Mirrors: keep"]),
         ("<table><caption>Skip</caption><tr><td>statues<td>art</table>", ["Skip: statues: art"]),
