@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, Table, select
 
+from insightseg_core.drafts import drafting
 from insightseg_core.errors import InputError
 from insightseg_core.memory import schema
 from insightseg_core.memory.archive import CHECKSUM, FORMAT, MANIFEST, Archive, open_archive
@@ -27,13 +27,10 @@ Report = Callable[[int, int], object]
 def export_memory(memory: Memory, path: Path, report: Report = lambda *_: None) -> int:
     """Write the memory as it is at one moment, and give the number of episodes. `path` appears only when whole."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
-            with memory.database.read() as connection, zipfile.ZipFile(Path(folder, "part"), "w") as members:
-                for name, data in _members(connection, memory.name, report):
-                    members.writestr(name, data)
-                count = sum(name.endswith("/episode.json") for name in members.namelist())
-            Path(folder, "part").replace(path)
+        with drafting(path) as draft, memory.database.read() as connection, zipfile.ZipFile(draft, "w") as members:
+            for name, data in _members(connection, memory.name, report):
+                members.writestr(name, data)
+            count = sum(name.endswith("/episode.json") for name in members.namelist())
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     return count

@@ -11,6 +11,7 @@ from sqlalchemy import URL, delete, func, insert, select
 from insightseg.jobs import model as job_schema
 from insightseg.service import schema as service_schema
 from insightseg.service.schema import migrate
+from insightseg_core.drafts import drafting
 from insightseg_core.errors import InputError, StoreError
 from insightseg_core.memory import schema as memory_schema
 from insightseg_core.memory.database import Database
@@ -22,13 +23,10 @@ _ROWS_AT_ONCE = 50  # one may hold an image
 def back_up(database: Database, path: Path) -> int:
     """Safe beside running servers. `path` appears only when whole. Gives the number of episodes."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent, prefix=".backup-") as folder:
-            draft = Path(folder, "backup.db")
+        with drafting(path) as draft:
             draft.touch(mode=0o600)
             with _open(draft) as copy:
                 episodes = _copy(database, copy)
-            draft.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     return episodes

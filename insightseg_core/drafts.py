@@ -1,0 +1,16 @@
+"""Writing a file whole or not at all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A name to write under, which replaces `path` if the block succeeds. Whatever is written beside it is removed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+        draft = Path(folder, "part")
+        yield draft
+        draft.replace(path)
