@@ -1,8 +1,12 @@
 """The engine's settings, with the choice of a VLM."""
 
-from typing import Literal
+from contextlib import closing
+from typing import TYPE_CHECKING, Literal
 
 from insightseg_core.settings import EngineSettings
+
+if TYPE_CHECKING:
+    from insightseg_core.memory.database import Database
 
 
 class Settings(EngineSettings):
@@ -10,3 +14,7 @@ class Settings(EngineSettings):
     """`gemini[:MODEL]` or `openai:MODEL`. Images leave the machine only if this is set."""
     vlm_role: Literal["all", "analyzer"] = "all"
     """With `analyzer`, the local Worker predicts and the VLM only writes insights."""
+
+
+def open_store() -> "closing[Database]":
+    return closing(Settings.load().open_database())

@@ -1,7 +1,6 @@
 """What the memory pages show, for a terminal."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any
 
 from rich.filesize import decimal
@@ -12,17 +11,11 @@ from insightseg.pages import words
 from insightseg.pages.catalogue import Entry
 from insightseg.pages.chart import edits_chart
 from insightseg.service.overview import failed_jobs, waiting_jobs
-from insightseg.settings import Settings
 from insightseg.wording import count
-from insightseg_core.memory.database import Database
 from insightseg_core.memory.disagreements import find_disagreements
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Insight
 from insightseg_core.memory.snapshots import Account
-
-
-def open_store() -> closing[Database]:
-    return closing(Settings.load().open_database())
 
 
 def insight_json(insight: Insight) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from insightseg.label_studio.fetch import ImageFetcher
 from insightseg.label_studio.settings import HOW_TO_CONNECT, LabelStudioSettings
 from insightseg.service.overview import failed_jobs, memory_of
 from insightseg.service.settings import ServiceSettings
-from insightseg.settings import Settings
+from insightseg.settings import Settings, open_store
 from insightseg.studio.credentials import backend_credentials
 from insightseg.wording import count
 from insightseg_core.errors import InputError, InsightSegError
@@ -66,8 +66,8 @@ def _settings() -> str:
 
 
 def _database() -> str:
-    with closing(Settings.load().open_database()) as database, database.write():
-        return f"{database.engine.url.set(query={}).render_as_string(hide_password=True)} is writable"
+    with open_store() as database, database.write():
+        return f"{database.name} is writable"
 
 
 def _redis() -> str:
@@ -131,7 +131,7 @@ def _outbound(project: int) -> str:
 
 
 def _memory(project: int) -> str:
-    with _studio() as studio, closing(Settings.load().open_database()) as database:
+    with _studio() as studio, open_store() as database:
         if (name := memory_of(database, studio.project(project).uid)) is None:
             raise NotSetUp("this database has not met the project; is it the backend's?")
         failed = len(failed_jobs(database, name))

@@ -16,9 +16,9 @@ def backup(
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
 ) -> None:
     """Copy the whole database, SQLite or PostgreSQL, into one file. The backend may be running."""
-    from insightseg.cli.memory_output import open_store
     from insightseg.pages.catalogue import memory_names
     from insightseg.service.backups import back_up
+    from insightseg.settings import open_store
 
     with open_store() as database:
         if not memory_names(database):  # an empty backup would pass for a good one until it is needed
@@ -36,9 +36,8 @@ def restore(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
     """Replace the whole database by a backup. Stop every server and worker first."""
-    from insightseg.cli.memory_output import open_store
     from insightseg.service import backups
-    from insightseg.settings import Settings
+    from insightseg.settings import Settings, open_store
 
     if not file.is_file():
         raise InputError(f"{file}: no such file")

@@ -1,4 +1,3 @@
-from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -18,7 +17,7 @@ def connect(
     from insightseg.label_studio.config import parse_config
     from insightseg.label_studio.settings import LabelStudioSettings
     from insightseg.service.overview import memory_of
-    from insightseg.settings import Settings
+    from insightseg.settings import open_store
     from insightseg.studio.credentials import backend_credentials
     from insightseg_core.memory.memory import check_name
 
@@ -26,6 +25,8 @@ def connect(
     connected = wiring.connect(studio, project, backend_url, memory and check_name(memory), backend_credentials())
     labels = ", ".join(parse_config(connected.label_config).labels)
     out.print(plain(f'Connected "{connected.title}" ({labels}). Open {studio.url}/projects/{project}'))
-    with closing(Settings.load().open_database()) as database:
-        if name := memory or memory_of(database, connected.uid):
-            out.print(plain(f"It learns into the memory {name}."))
+    if not memory:
+        with open_store() as database:
+            memory = memory_of(database, connected.uid)
+    if memory:
+        out.print(plain(f"It learns into the memory {memory}."))

@@ -37,8 +37,8 @@ class Switch(StrEnum):
 @contextmanager
 def _steering(name: str, *, must_exist: bool = True) -> Iterator[Steering]:
     """A misspelt name is an error, or else it would pause or purge a memory that nobody uses."""
-    from insightseg.cli.memory_output import open_store
     from insightseg.pages.catalogue import memory_names
+    from insightseg.settings import open_store
     from insightseg_core.memory.memory import Memory
     from insightseg_core.memory.steering import Steering
 
@@ -61,12 +61,13 @@ def list_insights(memory: MemoryName = "default", as_json: Json = False) -> None
 
     with _steering(memory, must_exist=False) as steering:
         account = steering.memory.account()
-        others = [name for name in memory_names(steering.memory.database) if name != memory]
-    if not account.snapshot.insights:
-        hint = f" Choose another with --memory: {', '.join(others)}" if others else ""
-        if idle := len(account.records) - len(account.counted):
-            hint = f" Of its episodes, {idle:,} do not count; see `insights status`."
-        err.print(plain(f"Memory {memory!r} has no insights.{hint}"))
+        if not account.snapshot.insights:
+            if idle := len(account.records) - len(account.counted):
+                hint = f" Of its episodes, {idle:,} do not count; see `insights status`."
+            else:
+                others = [name for name in memory_names(steering.memory.database) if name != memory]
+                hint = f" Choose another with --memory: {', '.join(others)}" if others else ""
+            err.print(plain(f"Memory {memory!r} has no insights.{hint}"))
     if as_json:
         print(json.dumps([insight_json(insight) for insight in account.snapshot.insights], indent=2))
     else:

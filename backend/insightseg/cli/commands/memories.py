@@ -10,8 +10,9 @@ app = typer.Typer()
 @app.command()
 def memories(as_json: Annotated[bool, typer.Option("--json", help="Print an array of objects.")] = False) -> None:
     """List the memories, with their projects and sizes."""
-    from insightseg.cli.memory_output import open_store, print_memories
+    from insightseg.cli.memory_output import print_memories
     from insightseg.pages.catalogue import describe, memory_names
+    from insightseg.settings import open_store
     from insightseg_core.memory.memory import Memory
 
     with open_store() as database:

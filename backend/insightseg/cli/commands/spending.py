@@ -20,14 +20,13 @@ def spending(
     as_json: Annotated[bool, typer.Option("--json", help="Print an array, one object for each image.")] = False,
 ) -> None:
     """Show the calls, tokens and estimated cost of the VLM for each memory."""
-    from insightseg.settings import Settings
+    from insightseg.settings import open_store
     from insightseg.vlm import describe_usage
     from insightseg_core.agents.vlm.ledger import spent_by_image
     from insightseg_core.regions import Usage
 
-    rows = spent_by_image(
-        Settings.load().open_database(), memory, None if hours is None else time.time() - 3600 * hours
-    )
+    with open_store() as database:
+        rows = spent_by_image(database, memory, None if hours is None else time.time() - 3600 * hours)
     if as_json:
         print(json.dumps([{"memory": name, "image": image, **asdict(usage)} for name, image, usage in rows], indent=2))
         return
