@@ -12,13 +12,12 @@ from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from insightseg.cli.terminal import print_error
+from insightseg.cli.terminal import err, print_error
 from insightseg.wording import count
 from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.coco import SIGNATURE
 from insightseg_core.errors import InputError, InsightSegError
 
-HOW_TO_RESUME = "Stopped. Run the same command again to go on."
 _MOST_ALIKE = 10  # errors of one kind that are printed
 
 Item = TypeVar("Item")
@@ -63,6 +62,15 @@ class Failures:
         except Exception as error:  # or one odd image would stop every attempt at the same place
             origin = traceback.extract_tb(error.__traceback__)[-1]
             self.add(f"{name}: unexpected {error!r} in {Path(origin.filename).name}, line {origin.lineno}")
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        err.print("Stopped. Run the same command again to go on.")
+        raise
 
 
 def ahead(

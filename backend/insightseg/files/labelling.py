@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from insightseg.cli.terminal import err, out, plain, progress, warn
-from insightseg.files.batch import HOW_TO_RESUME, Failures, ahead, check_writable, replacing
+from insightseg.files.batch import Failures, ahead, check_writable, replacing, resumable
 from insightseg.files.journal import Journal, open_journal
 from insightseg.files.per_image import Folders, stems
 from insightseg.files.tasks_file import TasksFile
@@ -63,26 +63,23 @@ class Labelling:
         files = self._outputs.folders.originals(folder.root, folder.files)
         check_writable(self._outputs.coco)
         names = {file: folder.name_of(file) for file in files}
-        self._outputs.folders.claim(stems(list(names.values())).values(), self._policy.labels)
+        stem_of = stems(list(names.values()))
+        self._outputs.folders.claim(stem_of.values(), self._policy.labels)
         self._warn_of_unused_memory()
         with open_journal(self._bench.settings.home, self._outputs.coco) as journal:
             with err.status("Loading the models (the first run downloads and converts them)"):
                 self._bench.engine.warm(self._bench.memory, self._policy)
             try:
-                self._label(names, journal, failures)
+                self._label(names, stem_of, journal, failures)
             except InsightSegError:
                 self._write(journal, len(files))
-                raise
-            except KeyboardInterrupt:
-                err.print(HOW_TO_RESUME)
                 raise
             self._write(journal, len(files))
             if not failures.messages:
                 journal.discard()
 
-    def _label(self, names: dict[Path, str], journal: Journal, failures: Failures) -> None:
+    def _label(self, names: dict[Path, str], stem_of: dict[str, str], journal: Journal, failures: Failures) -> None:
         """Decoding, inference and writing each have their thread, so that the models never wait for a file."""
-        stem_of = stems(list(names.values()))
         settings = self._bench.settings
         # Under --refine each image should profit from what the last one taught.
         threads = vlm_concurrency() if settings.vlm and settings.vlm_role == "all" and not self._refine else 1
@@ -91,6 +88,7 @@ class Labelling:
             return self._predict(decoded[1].result(), journal)
 
         with (
+            resumable(),
             progress() as bar,
             closing(ahead(read_picture, names)) as pictures,
             closing(ahead(predict, pictures, threads)) as outcomes,

@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import partial
 
 from insightseg.cli.terminal import err, out, plain, progress, warn
-from insightseg.files.batch import HOW_TO_RESUME, Failures, ahead
+from insightseg.files.batch import Failures, ahead, resumable
 from insightseg.files.workbench import Workbench
 from insightseg.wording import count
 from insightseg_core.agents.vlm.errors import VlmError
@@ -26,18 +26,14 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
     """Each image is saved as it is learned, so a run that was stopped goes on where it was."""
     engine, memory = bench.engine, bench.memory
     outcomes: Counter[str] = Counter()
-    try:
-        with progress() as bar, closing(ahead(partial(Example.load, policy=policy), examples)) as loaded:
-            for example, future in bar.track(loaded, len(examples), description="Learning"):
-                with failures.guard(example.name):
-                    try:
-                        outcomes[_teach(bench, example, policy, *future.result())] += 1
-                    except VlmError:
-                        outcomes["learned, with plain sentences until the VLM answers"] += 1
-                        raise
-    except KeyboardInterrupt:
-        err.print(HOW_TO_RESUME)
-        raise
+    with resumable(), progress() as bar, closing(ahead(partial(Example.load, policy=policy), examples)) as loaded:
+        for example, future in bar.track(loaded, len(examples), description="Learning"):
+            with failures.guard(example.name):
+                try:
+                    outcomes[_teach(bench, example, policy, *future.result())] += 1
+                except VlmError:
+                    outcomes["learned, with plain sentences until the VLM answers"] += 1
+                    raise
     if bench.settings.vlm and not failures.messages:
         with failures.guard("the Meta-Analyzer"):
             engine.retry_analyses(memory)
