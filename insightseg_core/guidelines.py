@@ -71,6 +71,8 @@ class Policy:
 
     def renamed(self, labels: tuple[str, ...]) -> Policy:
         """The same policy with other names for its labels, in order."""
+        if labels == self.labels:
+            return self
         names = dict(zip(self.labels, labels, strict=True))
         return Policy(labels, tuple(Rule(rule.text, rule.label and names[rule.label]) for rule in self.rules))
 

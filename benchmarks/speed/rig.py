@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import sqlite3
 import subprocess
 import sys
@@ -108,17 +107,18 @@ class Rig:
             words = [*(command or self.command), *map(str, arguments)]
             return subprocess.Popen(words, env=self.environment(**settings), cwd=self.scratch, stdout=log, stderr=log)
 
-    def finish(self, process: subprocess.Popen) -> resource.struct_rusage:
+    def finish(self, process: subprocess.Popen) -> int:
+        """Wait for a command, and give its peak memory in bytes."""
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             raise self.failure(" ".join(process.args))
-        return usage
+        return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def failure(self, what: str) -> SystemExit:
         return SystemExit(f"{what} failed:\n{(self.scratch / 'log').read_text(errors='replace')[-3000:]}")
 
-    def call(self, arguments: Sequence[object], **settings: str) -> resource.struct_rusage:
+    def call(self, arguments: Sequence[object], **settings: str) -> int:
         return self.finish(self.start(arguments, **settings))
 
     def folder(self, files: Sequence[bytes] = ()) -> Path:
@@ -137,9 +137,9 @@ class Rig:
     def label(self, images: ImageSet, files: Sequence[bytes]) -> Run:
         """From when the first image's labels are on disk until the COCO file is, as the peer leaves out its first."""
         out = self.folder()
-        usage = self.call(self.label_arguments(images, self.folder(files), out), database_url=self.database_url(images))
+        peak = self.call(self.label_arguments(images, self.folder(files), out), database_url=self.database_url(images))
         seconds = (out / "out.json").stat().st_mtime - (out / "00000.txt").stat().st_mtime
-        return Run(seconds / (len(files) - 1), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        return Run(seconds / (len(files) - 1), peak)
 
     def first_pass(self, images: ImageSet) -> float:
         if ("label", images.name) not in self.results:

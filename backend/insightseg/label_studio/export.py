@@ -62,12 +62,12 @@ def read_export(document: list[dict[str, Any]] | dict[str, Any], source: str) ->
     return tasks
 
 
-def locate(tasks: Sequence[ExportedTask], folder: ImageFolder | Path) -> list[Path | bytes | InputError]:
+def locate(tasks: Sequence[ExportedTask], images: Path) -> list[Path | bytes | InputError]:
     """Each task's image: a file, the content of a data URL, or why it was not found."""
     paths = {_file_path(task.image_url) for task in tasks if not task.image_url.startswith("data:")} - {""}
     found: dict[str, Path | InputError] = {}
     if paths:
-        folder = ImageFolder(folder) if isinstance(folder, Path) else folder
+        folder = ImageFolder(images)
         uploads = {path for path in paths if _UPLOAD.search(path)}
         found = folder.match(paths - uploads) | _match_uploads(uploads, folder)
 
@@ -100,6 +100,8 @@ def _is_prefixed(name: str) -> bool:
 
 def _match_uploads(paths: set[str], folder: ImageFolder) -> dict[str, Path | InputError]:
     """An upload keeps only a file's name, rewritten and behind a random prefix, so the name must be unique."""
+    if not paths:
+        return {}
     files: defaultdict[str, list[Path]] = defaultdict(list)
     for file in folder.files:
         files[_as_uploaded(file.name)].append(file)

@@ -7,7 +7,6 @@ from typing import Any
 from lxml import etree
 
 from insightseg.label_studio.config import Tool
-from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy, label_key
 
 _PACKAGE = Path(__file__).parents[1]
@@ -34,9 +33,6 @@ def _add_labels(root: Any, holders: list[Any], labels: Sequence[str]) -> str:
     for holder in holders:
         present = {label_key(child.get("value", "")) for child in holder.iter("Label")}
         for label in (label for label in Policy(tuple(labels)).labels if label_key(label) not in present):
-            try:
-                etree.SubElement(holder, "Label", value=label, background=_COLOURS[len(holder) % len(_COLOURS)])
-            except ValueError as error:
-                raise InputError(f"the label {label!r} holds a control character") from error
+            etree.SubElement(holder, "Label", value=label, background=_COLOURS[len(holder) % len(_COLOURS)])
     etree.indent(root)
     return str(etree.tostring(root, encoding="unicode"))
