@@ -9,8 +9,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
+import lxml.etree
 import lxml.html
 from markdown_it import MarkdownIt
+
+from insightseg_core.errors import LimitError
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 COLONS = (":", "\N{FULLWIDTH COLON}")
@@ -20,7 +23,16 @@ LABEL_LINE, PARAGRAPH, STEP = 7, 8, 2
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _BLOCKS = (*_HEADINGS, "p", "li", "ul", "ol", "div", "dt", "dd", "pre", "blockquote", "table", "td", "th", "caption")
-_TAGS = "|".join((*_BLOCKS, "br", "tr", "tbody", "thead", "a", "b", "i", "u", "em", "strong", "span", "img"))
+_TAGS = {*_BLOCKS, "tr", "tbody", "thead", "col", "html", "body", "meta", "link", "br", "hr", "img", "source", "input"}
+_TAGS |= {"a", "b", "i", "u", "em", "strong", "span", "font", "center"}  # any other is a tag only if it is closed
+_COMMENT = re.compile(r"<!--(?:(?!<!--[^>]).)*?-->", re.DOTALL)
+_BRACKET = re.compile(r'(?<!\\)<(?:/?(?P<name>[a-z][\w:-]*+)(?P<rest>(?:[^<>"]|"[^<"]*")*+)>|[!?][^<>]*>)?', re.I)
+_WHOLE_PAGE = re.compile(r"\s*<(!doctype|\?xml|html|head|body|meta)\b", re.IGNORECASE)
+# A line end before a heading, a list, a table, bold text, or a paragraph that has no tag.
+_MARKDOWN_LINE = re.compile(r"\n(?= {0,3}(?:(?:#+|[-*+]|\d+[.)])\s|\||\*\*|===|---)|[ \t]*\n[^\s<])")
+_LESS_THAN = "\x01"  # stands for a bracket that opens no tag, while Markdown is rendered
+_DEEPEST, _DEEPEST_MARKDOWN = 64, 50  # elements; deeper HTML is flattened, and deeper Markdown refused
+_TOO_DEEP = "the guidelines' lists, tables or quotations are nested too deeply; flatten them"
 _BREAK = "\N{LINE SEPARATOR}"
 # Other line ends only wrap a sentence.
 _NEW_LINE = re.compile(rf"{_BREAK}|(?<=[.!?:\N{{FULLWIDTH COLON}}])\n|\n(?=[A-Z•]|\d+[.)] )")
@@ -48,15 +60,44 @@ class Line:
         return self.text.endswith((".", "!", "?", "\N{IDEOGRAPHIC FULL STOP}"))
 
 
+def to_html(document: str) -> str:
+    """Markdown, plain text or HTML as HTML, without comments. Words in angle brackets that are no tags stay text."""
+    markup = CONTROL.sub(" ", "\n".join(document.removeprefix("\ufeff").splitlines()))
+    markup = _COMMENT.sub("", markup).replace("<!--", " ").lstrip("\n")
+    closed = set(re.findall(r"</([\w:-]+)\s*>", markup.lower()))
+    markup = _BRACKET.sub(lambda it: " ".join(it[0].split()) if _is_tag(it, closed) else _LESS_THAN + it[0][1:], markup)
+    if not _WHOLE_PAGE.match(markup) and (not markup.lstrip().startswith("<") or _MARKDOWN_LINE.search(markup)):
+        markup = _MARKDOWN_LINE.sub("&#10;", _render(markup))  # so that the result is never taken for Markdown
+    return markup.replace(_LESS_THAN, "&lt;")
+
+
 def read_outline(document: str, find: Find) -> list[Line]:
-    markup = CONTROL.sub(" ", "\n".join(document.splitlines()))
-    if not markup.lstrip().startswith("<"):
-        stray = re.compile(rf"(?<!\\)<(?!/?(?:{_TAGS})\b)", re.IGNORECASE)  # "<trailers>" is a word, not a tag
-        markup = re.sub(r"\A---\n(\w+:.*\n)+---\n", "", markup).replace("\N{NO-BREAK SPACE}", " ")  # front matter
-        markup = MarkdownIt().enable("table").render(stray.sub("&lt;", markup))
-    parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True)
-    page = lxml.html.document_fromstring(f"{markup}<p></p>".encode(), parser)
+    parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
+    page = lxml.html.document_fromstring(f"{to_html(document)}<p></p>".encode(), parser)
+    if parser.error_log.filter_from_fatals():  # the parser stopped there, and the rest would be lost
+        raise LimitError(_TOO_DEEP)
+    for element in page.xpath("/*" * _DEEPEST):
+        for block in element.iterdescendants("br", *_BLOCKS):
+            block.text, block.tail = (_BREAK + _clean(text or "") for text in (block.text, block.tail))
+        lxml.etree.strip_tags(element, "*")
     return list(_Reader(find).blocks(page, PARAGRAPH))
+
+
+def _is_tag(bracket: re.Match[str], closed: set[str]) -> bool:
+    if not bracket["name"]:
+        return bracket[0] != "<"  # a declaration
+    name, rest = bracket["name"].lower(), bracket["rest"].strip()
+    return name in closed or rest == "/" or (name in _TAGS and (not rest or "=" in rest))
+
+
+def _render(markdown: str) -> str:
+    markdown = re.sub(r"\A---\n(\w+:.*\n)+---\n", "", markdown).replace("\N{NO-BREAK SPACE}", " ")  # front matter
+    markdown = re.sub(r"(?m)^ *<.*> *\n(?![\s<])", "\\g<0>\n", markdown)  # or HTML would reach to the next blank line
+    renderer = MarkdownIt(options_update={"maxNesting": _DEEPEST_MARKDOWN}).enable("table").disable("code")
+    tokens = renderer.parse(markdown)
+    if any(token.level >= _DEEPEST_MARKDOWN - 1 for token in tokens):  # the parser drops what lies deeper
+        raise LimitError(_TOO_DEEP)
+    return str(renderer.renderer.render(tokens, renderer.options, {}))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from insightseg_core.agents.local_rules import excluded_mounts
-from insightseg_core.errors import InputError
+from insightseg_core.errors import InputError, LimitError
+from insightseg_core.guideline_outline import to_html
 from insightseg_core.guidelines import Policy, Rule, read_guidelines
 from insightseg_core.perception.encoders import pool
 
@@ -214,3 +215,72 @@ def test_no_sentence_of_any_document_is_lost(pieces):
     document = "<body>" + "".join(piece.format(f"Sentence{number}x.") for number, piece in enumerate(pieces))
     found = " ".join(rule.text for rule in Policy.of(["Person"], document).rules)
     assert set(re.findall(r"Sentence\d+x", document)) == set(re.findall(r"Sentence\d+x", found))
+
+
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        "<!-- markdownlint-disable -->",
+        "<!--\n# Car\n- An old rule.\n-->\n---\ntitle: x\n---",
+        '<img src="logo.png"\n     width="80">',
+        '<p align="center"><a href="x"><picture><img src="logo.png"></picture></a></p>',
+        '<div dir="ltr">',
+        "<style>\np {}\n</style>",
+        "\ufeff<br>",
+        "<!--",
+    ],
+)
+def test_markdown_may_start_with_a_comment_or_a_tag(start, gap):
+    assert Policy.of(["Person", "Car"], start + gap + MARKDOWN).rules == RULES
+
+
+@pytest.mark.parametrize(
+    ("text", "rules"),
+    [
+        ("<!-- <h2>Person</h2><p>Skip posters.</p>", ["Skip posters."]),
+        ("<h2>Person</h2><p>Keep bags.</p><!-- <p>Skip posters.</p><!-- old -->", ["Keep bags.", "Skip posters."]),
+        ("# Person\n- Keep bags. <!--\n- Skip posters.", ["Keep bags.", "Skip posters."]),
+        ("<h2>Person</h2><p>Skip a <title></p><p>Keep bags.</p>", ["Skip a <title>", "Keep bags."]),
+        ('<h2>Person</h2><img src="a.png><p>Keep bags.</p>', ['<img src="a.png>', "Keep bags."]),
+        ("# Person\n- Skip <a statue> and `<toys>` if <10 px.", ["Skip <a statue> and <toys> if <10 px."]),
+        ("# Person\n<details>\n\n- Keep <kbd>bags</kbd>.\n\n</details>", ["Keep bags."]),
+        ("# Person\n```\nKeep bags.\n\n# Car\n```", ["Keep bags.", "# Car"]),
+        ("<div>\n\n    <h2>Person</h2>\n\n    <p>Keep *all* bags.</p>\n</div>", ["Keep *all* bags."]),
+    ],
+)
+def test_brackets_and_unclosed_markup_lose_no_words(text, rules):
+    for document in (text, to_html(text)):
+        assert list(Policy.of(["Person", "Car"], document).rules) == [Rule(rule, "Person") for rule in rules]
+
+
+def test_markdown_becomes_the_html_that_a_browser_needs():
+    assert to_html("<trailers> do **not** count") == "<p>&lt;trailers&gt; do <strong>not</strong> count</p>\n"
+
+
+MARKS = ["\n", "\n\n", "# ", "- ", "  ", "1. ", "```", "**", "|", "<!--", "-->", "<img src=a>", "<van>", "<", "&lt;"]
+
+
+@given(st.lists(st.sampled_from([*PIECES, *MARKS, *MARKS, "Person", "Skip it."]), max_size=25).map("".join))
+@settings(derandomize=True, deadline=None, max_examples=600)
+def test_a_document_and_its_html_give_the_same_rules(document):
+    assert Policy.of(["Person"], to_html(document)) == Policy.of(["Person"], document)
+
+
+@pytest.mark.parametrize("level", ["<table><tr><td>{}", "<ul><li>{}", "<div>{}", "<b>{}<br>"])
+def test_deeply_nested_html_keeps_every_rule(level):
+    sentences = [f"Rule {number}." for number in range(500)]
+    rules = Policy.of(["Person"], "<h2>Person</h2>" + "".join(map(level.format, sentences))).rules
+    assert {rule.label for rule in rules} == {"Person"}
+    assert set(re.findall(r"Rule \d+", " ".join(rule.text for rule in rules))) == {it[:-1] for it in sentences}
+
+
+def test_a_deeply_nested_markdown_list_keeps_its_innermost_rule():
+    text = "".join(f"{'  ' * depth}- level {depth}\n" for depth in range(20))
+    assert Rule("level 15: level 16: level 17: level 18: level 19") in Policy.of(["Person"], text).rules
+
+
+@pytest.mark.parametrize("level", ["<table><tr><td>", "- ", "> "])
+def test_nesting_past_what_the_parsers_read_is_refused(level):
+    with pytest.raises(LimitError, match="nested too deeply"):
+        Policy.of(["Person"], level * 5000 + "Skip posters.")
