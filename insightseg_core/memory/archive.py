@@ -1,7 +1,8 @@
 """The file that moves a memory between machines: a zip of JSON, pictures and safetensors.
 
 Members are read by name into memory and checked. Nothing is extracted, unpickled or run.
-Evidence cannot be checked without the models, so it is kept only where an episode's checksum shows it unaltered.
+Evidence cannot be checked without the models, so it is kept only from a file that the user trusts, and there only
+where an episode's checksum shows it undamaged.
 """
 
 from __future__ import annotations
@@ -26,22 +27,22 @@ from insightseg_core.episodes import Episode, Source
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import Rule
 from insightseg_core.images import WORKING_SIDE
-from insightseg_core.limits import MAX_REGIONS
 from insightseg_core.masks import Mask
 from insightseg_core.memory import records
 from insightseg_core.memory.controls import Controls, Override
 from insightseg_core.memory.model import Directive, EvidencePart, Learned
 from insightseg_core.memory.records import Prepared
+from insightseg_core.regions import Usage
 
 FORMAT = 1
 MANIFEST = "insightseg-memory.json"
 CHECKSUM = "sha256"  # of the members before it in its episode's folder
-MAX_MEMBER_BYTES = 64 * 2**20
+MAX_MEMBER_BYTES = 64 * 2**20  # of one that is compressed
 MAX_EXPANSION = 20  # an export is not compressed; this leaves room for one that was zipped again
-_MAX_MASK_PIXELS = 2**28  # in the boxes of one episode's masks
+_UNCHECKED = " unchecked"
 _MAX_TIME = 253_402_300_799  # the end of the year 9999
 
-_Name = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=500)]
+_Name = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=25_000)]
 _Time = Annotated[float, Field(ge=0, le=_MAX_TIME)]
 _Side = Annotated[int, Field(ge=1, le=2**31)]
 _Kind = Literal["missed", "false", "relabelled", "part_added", "part_erased"]
@@ -97,13 +98,26 @@ class _Marked(BaseModel, strict=True):
     insights: list[_Name]
 
 
+class _Region(_Marked):
+    score: FiniteFloat
+    id: str
+    box_only: bool
+
+
+class _Correction(_Marked):
+    previous_label: str | None
+
+
 class _Suppressed(_Marked):
     xyxy: list[FiniteFloat] = Field(min_length=4, max_length=4)
+    rule: str = ""
 
 
 class _Served(BaseModel):
-    regions: list[_Marked] = Field(max_length=MAX_REGIONS)
-    suppressed: list[_Suppressed] = Field(max_length=MAX_REGIONS)
+    regions: list[_Region]
+    suppressed: list[_Suppressed] = Field(max_length=records.MAX_MARKS)
+    score: FiniteFloat
+    usage: Usage
 
 
 class _Policy(BaseModel):
@@ -116,9 +130,9 @@ class _Body(BaseModel):
     shape: tuple[_Side, _Side]
     policy: _Policy
     served: _Served
-    submitted: list[_Marked] = Field(max_length=MAX_REGIONS)
-    ignored: list[_Marked] = Field(max_length=MAX_REGIONS)
-    corrections: list[_Marked] = Field(max_length=4 * MAX_REGIONS)
+    submitted: list[_Region]
+    ignored: list[_Region]
+    corrections: list[_Correction]
 
 
 class _Episode(BaseModel):
@@ -168,13 +182,14 @@ class Archive:
             if episode.picture.working_shape != shape:
                 raise ValueError(f"the image in {folder} does not have its masks' size")
             _check_labels(episode, folder)
-            lessons, unchecked = [], f"{about.encoder} unchecked"
+            lessons, unchecked = [], f"{about.encoder.removesuffix(_UNCHECKED)}{_UNCHECKED}"
             for position, lesson in enumerate(about.lessons):
                 vectors = unpack(self._read(f"{folder}/{position}.safetensors"))
                 for name in ("text", "patch", "image"):
                     self.check_vector(about.encoder, name, vectors[name])
                     self.check_vector(unchecked, name, vectors[name])
-                if lesson.index >= len(episode.corrections):
+                about_what = [(it.kind, it.label, it.previous_label) for it in episode.corrections[lesson.index :][:1]]
+                if about_what != [(lesson.kind, lesson.label, lesson.previous_label)]:
                     raise ValueError(f"a lesson in {folder} has no correction")
                 lessons.append(
                     records.read_lesson(lesson.model_dump(), vectors, self._read(f"{folder}/{position}.jpg"))
@@ -193,7 +208,7 @@ class Archive:
     def _read(self, name: str) -> bytes:
         member = self._members.getinfo(name)
         self._allowance -= member.file_size
-        if member.file_size > MAX_MEMBER_BYTES or self._allowance < 0:
+        if member.file_size > max(MAX_MEMBER_BYTES, member.compress_size) or self._allowance < 0:
             raise LimitError(
                 f"{name} is past the limit of {MAX_MEMBER_BYTES >> 20} MiB a member, "
                 f"or of {MAX_EXPANSION} times the file's size in all"
@@ -240,6 +255,8 @@ def _check_labels(episode: Episode, folder: str) -> None:
     marks = [(it.label, it.mask) for it in (*drawn, *episode.ignored)] + [(it.label, it.mask) for it in edits]
     if not all(mask and label in episode.policy.labels for label, mask in marks):
         raise ValueError(f"a region in {folder} is empty, or has a label that its episode lacks")
+    if any((it.kind is Kind.RELABELLED) != (it.previous_label in episode.policy.labels) for it in edits):
+        raise ValueError(f"a correction in {folder} has a previous label that does not fit it")
     if {it.label for it in edits if it.kind in (Kind.PART_ADDED, Kind.PART_ERASED)} - {it.label for it in drawn}:
         raise ValueError(f"a part in {folder} belongs to no region")
 
@@ -247,12 +264,13 @@ def _check_labels(episode: Episode, folder: str) -> None:
 def _check_masks(body: dict[str, Any]) -> tuple[int, ...]:
     """Gives the working shape, having made sure that the masks have it and fit in memory."""
     shape = tuple(body["served"]["shape"])
-    marked = (*body["served"]["regions"], *body["submitted"], *body["ignored"], *body["corrections"])
-    pixels = 0
-    for rle in (each[name] for each in marked for name in ("mask", "previous_mask") if each.get(name)):
-        if tuple(rle["size"]) != shape or max(shape) > WORKING_SIDE:
-            raise ValueError("a mask does not have its image's size")
-        pixels += Mask.from_rle(rle).pixels.size
-        if pixels > _MAX_MASK_PIXELS:
-            raise LimitError(f"the masks of one episode span more than {_MAX_MASK_PIXELS // 10**6} megapixels")
+
+    def masks(marked: list[dict[str, Any]]) -> Iterator[Mask]:
+        for rle in (each[name] for each in marked for name in ("mask", "previous_mask") if each.get(name)):
+            if tuple(rle["size"]) != shape or max(shape) > WORKING_SIDE:
+                raise ValueError("a mask does not have its image's size")
+            yield Mask.from_rle(rle)
+
+    for marked in (body["served"]["regions"], body["submitted"], body["ignored"], body["corrections"]):
+        records.check_masks(masks(marked))
     return shape

@@ -64,16 +64,24 @@ class Controls:
                 names.append(rename.old)
         return names[1:]
 
+    def all_names(self, labels: Sequence[str], time: float) -> dict[str, list[str]]:
+        """For each label of a policy that is in use at `time`, its present name and all its former ones."""
+        present = zip(labels, self.present_names(labels, time), strict=True)
+        return {label: [name, *self.former_names(name)] for label, name in present}
+
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "names" or value}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Controls:
+        """A memory that was deleted has no data."""
+        if not data:
+            return cls()
         renames = tuple(Rename(**rename) for rename in data["renames"])
         return cls(data["paused"], data["require_approval"], tuple(data["excluded"]), renames, data.get("names", {}))
 
 
-Action = Literal["edit", "merge", "split", "retire", "restore", "approve"]
+Action = Literal["edit", "merge", "split", "retire", "restore", "approve", "defer"]
 
 
 @dataclass(frozen=True)

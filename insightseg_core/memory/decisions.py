@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from insightseg_core.memory.controls import Override
 from insightseg_core.memory.grouping import Group, Grouping
@@ -20,32 +20,52 @@ class Decided:
     retired: bool = False
     approved: bool = False
     restored_at: float = -math.inf
+    deferred: bool = False
+    """It was pending when approval was switched off, so switching that on again does not approve it."""
 
 
 def decide(
-    groupings: Iterable[Grouping], overrides: Sequence[Override], group_of: Mapping[str, Group]
+    groupings: Iterable[Grouping],
+    overrides: Sequence[Override],
+    group_of: Mapping[str, Group],
+    alike: Mapping[str, Sequence[Group]],
 ) -> list[Decided]:
-    """`group_of` gives the group that each wording belongs to now. An override of no present wording lies dormant."""
-    owner = {group: Decided(grouping, [group]) for grouping in groupings for group in grouping.groups}
-    own_text: dict[Group, str] = {}
+    """`group_of` gives the group that each wording belongs to now. An override of no present wording lies dormant.
+
+    `alike` gives the groups that say the same as a wording which is gone. Those that began after a decision had joined
+    its insight and were held together by that wording, so the decision holds for each.
+    """
+    own = {group: Decided(grouping, [group]) for grouping in groupings for group in grouping.groups}
+    owner = dict(own)
     for override in overrides:
-        targets = list(dict.fromkeys(owner[group_of[name]] for name in override.wordings if name in group_of))
+        named = [group_of[name] for name in override.wordings if name in group_of]
+        named += [g for name in override.wordings for g in alike.get(name, ()) if g.first.origin.time > override.time]
+        targets = list(dict.fromkeys(owner[group] for group in named))
         for target in targets:
             match override.action:
                 case "edit":
                     target.text = override.text
-                case "retire":
-                    target.retired = True
-                case "approve":
-                    target.approved = True
-                case "restore":
-                    target.retired, target.approved, target.restored_at = False, True, override.time
-                case "merge" if target is not targets[0] and target.grouping is targets[0].grouping:
-                    own_text[target.groups[0]] = target.text
-                    targets[0].groups += target.groups
-                    owner |= dict.fromkeys(target.groups, targets[0])
+                case "merge":
+                    if target is not targets[0] and target.grouping is targets[0].grouping:
+                        targets[0].groups += target.groups
+                        owner |= dict.fromkeys(target.groups, targets[0])
+                        del target.groups[1:]
                 case "split":
-                    for group in target.groups[1:]:
-                        owner[group] = replace(target, groups=[group], text=own_text.get(group, ""))
+                    owner |= {group: own[group] for group in target.groups}
                     del target.groups[1:]
+                case _:
+                    for group in target.groups:  # each keeps a state of its own, for after a split
+                        _change_state(own[group], override)
     return list(dict.fromkeys(owner.values()))
+
+
+def _change_state(decided: Decided, override: Override) -> None:
+    match override.action:
+        case "retire":
+            decided.retired = True
+        case "approve":
+            decided.approved = True
+        case "defer":
+            decided.deferred = True
+        case "restore":
+            decided.retired, decided.approved, decided.restored_at = False, True, override.time

@@ -53,12 +53,16 @@ class Grouping:
         self._seen = lessons
 
     def nearest(self, wording: Wording) -> Group | None:
+        return next(iter(self.alike(wording)), None)
+
+    def alike(self, wording: Wording) -> list[Group]:
+        """The groups whose first sentence says the same, nearest first."""
         comparable = [group for group in self.groups if group.first.wording.encoder == wording.encoder]
         if not comparable:
-            return None
+            return []
         cosines = np.array([group.first.wording.vector for group in comparable]) @ wording.vector
-        best = int(cosines.argmax())
-        return comparable[best] if cosines[best] > thresholds_for(wording.encoder).same_text else None
+        least = thresholds_for(wording.encoder).same_text
+        return [comparable[index] for index in np.argsort(-cosines, kind="stable") if cosines[index] > least]
 
     def text_of(self, lesson: LessonRecord) -> str:
         """The lesson's sentence under its labels' present names.

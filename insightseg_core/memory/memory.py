@@ -23,7 +23,22 @@ _episodes = schema.episodes.c
 
 def list_memories(database: Database) -> list[str]:
     with database.read() as connection:
-        return sorted(connection.scalars(select(schema.memories.c.name)))
+        rows = connection.execute(select(schema.memories.c.name, schema.memories.c.controls))
+        return sorted(name for name, controls in rows if controls)  # a deleted one has no controls
+
+
+def memories_with(database: Database, key: str) -> list[str]:
+    """The names of the memories that hold an episode."""
+    held = exists().where(_episodes.memory == schema.memories.c.name, _episodes.key == key)
+    with database.read() as connection:
+        return sorted(connection.scalars(select(schema.memories.c.name).where(held)))
+
+
+def origins_under(database: Database, key_prefix: str) -> list[Origin]:
+    """Of the episodes, in any memory, whose keys start with a prefix."""
+    query = select(_episodes.key, _episodes.time, _episodes.origin).where(_episodes.key.startswith(key_prefix))
+    with database.read() as connection:
+        return [records.read_origin(row) for row in connection.execute(query).mappings()]
 
 
 def check_name(name: str) -> str:
@@ -108,6 +123,10 @@ class Memory:
         query = select(_episodes.key, _episodes.time, _episodes.origin).where(_episodes.memory == self.name)
         with self.database.read() as connection:
             return {row["key"]: records.read_origin(row) for row in connection.execute(query).mappings()}
+
+    def keys_of_image(self, digest: str, prefix: str) -> list[str]:
+        """Those that start with `prefix`, oldest first."""
+        return self._keys((_episodes.image == digest) & _episodes.key.startswith(prefix))
 
     def outdated(self, encoder: str) -> list[str]:
         """The keys of episodes whose vectors are another encoder's, oldest first."""

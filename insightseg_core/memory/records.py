@@ -14,14 +14,19 @@ from PIL import Image
 from insightseg_core.arrays import Arrays, Floats, pack, unpack
 from insightseg_core.corrections import Correction, Kind, issue_count
 from insightseg_core.episodes import Episode, Origin, Source
+from insightseg_core.errors import LimitError
 from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.images import Picture, decode_picture
-from insightseg_core.masks import Window
+from insightseg_core.masks import Mask, Window
 from insightseg_core.memory.model import Directive, Lesson
 from insightseg_core.memory.outcomes import Outcome, find_outcomes
 from insightseg_core.regions import Prediction, Region
 
 ID_LENGTH = 10
+
+# The limits on each of an episode's lists. They hold for learning and importing alike, so every export imports.
+MAX_MARKS = 20_000
+MAX_MASK_PIXELS = 2 * 10**9  # in the masks' boxes, at a byte each
 
 Row = Mapping[Any, Any]
 
@@ -81,9 +86,22 @@ class Prepared:
 
 def prepare(episode: Episode, pixels: bytes | None = None) -> Prepared:
     """`pixels` is the working image, if it is already encoded."""
+    for regions in (episode.served.regions, episode.submitted, episode.ignored):
+        check_masks(region.mask for region in regions)
+    check_masks(mask for edit in episode.corrections for mask in (edit.mask, edit.previous_mask) if mask)
     image, body = episode.picture.digest, _write_body(episode)
     pixels = pixels or _write_image(episode.picture)
     return Prepared(episode.origin, image, pixels, body, _content_digest(image, body), _summarise(episode))
+
+
+def check_masks(masks: Iterable[Mask]) -> None:
+    """Stops at the first mask past a limit, so they may be decoded one by one."""
+    pixels = 0
+    for count, mask in enumerate(masks, 1):
+        pixels += mask.pixels.size
+        if count > MAX_MARKS or pixels > MAX_MASK_PIXELS:
+            limits = f"{MAX_MARKS:,} masks whose boxes cover {MAX_MASK_PIXELS // 10**6:,} megapixels together"
+            raise LimitError(f"an image's regions or corrections are past the limit of {limits}")
 
 
 def fingerprint(*parts: object) -> str:

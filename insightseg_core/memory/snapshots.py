@@ -43,6 +43,8 @@ class Account:
     lessons: Mapping[str, Sequence[LessonRecord]]
     firings: Mapping[str, Sequence[tuple[Record, Tally]]]
     """Like `decided` and `lessons`, by insight id."""
+    heirs: Mapping[str, Sequence[Group]]
+    """For each wording that lessons have or had, the groups in which it lives on."""
 
 
 class Builder:
@@ -66,8 +68,8 @@ class Builder:
         encoder = counted[-1].encoder if counted else ""  # episodes of any other wait for their new vectors
 
         self._regroup(counted, labels)
-        group_of = self._locate(ledger.wordings.values(), controls)
-        found = decide(self._groupings.values(), ledger.overrides, group_of)
+        group_of, alike = self._locate(ledger.wordings.values(), controls)
+        found = decide(self._groupings.values(), ledger.overrides, group_of, alike)
         found.sort(key=lambda each: _age(each.groups[0].first))
         decided = {each.groups[0].first.wording.id: each for each in found}
         id_of = {group: name for name, each in decided.items() for group in each.groups}
@@ -89,7 +91,8 @@ class Builder:
         insights = self._mark_contradicted(insights, episodes, decided)
         cited = {name: aliases.get(name) for record in counted for name, _, _ in record.outcomes}
         snapshot = Snapshot(_digest(insights, episodes, cited), insights, episodes, aliases, self._evidence)
-        return Account(snapshot, controls, records, counted, decided, lessons, firings)
+        heirs = {wording: alike.get(wording) or [group] for wording, group in group_of.items()}
+        return Account(snapshot, controls, records, counted, decided, lessons, firings, heirs)
 
     def _regroup(self, counted: Sequence[Record], labels: Mapping[Record, tuple[str, ...]]) -> None:
         lessons: defaultdict[_Subject, list[LessonRecord]] = defaultdict(list)
@@ -114,17 +117,22 @@ class Builder:
             grouping.update(group)
             self._groupings[subject] = grouping
 
-    def _locate(self, cited: Iterable[Wording], controls: Controls) -> dict[str, Group]:
-        """The group of each wording. One that no lesson has any more goes where its meaning or its lesson went."""
+    def _locate(self, cited: Iterable[Wording], controls: Controls) -> tuple[dict[str, Group], dict[str, list[Group]]]:
+        """The group of each wording; and for one that no lesson has any more, every group that says the same.
+
+        Such a wording goes where its meaning or its lesson went.
+        """
         groups = [group for grouping in self._groupings.values() for group in grouping.groups]
         group_of = {wording: group for group in groups for wording in group.wordings}
         founded = {group.first.id: group for group in groups}
+        alike = {}
         for wording in (wording for wording in cited if wording.id not in group_of):
             label, previous = controls.present_names((wording.label, wording.previous_label or ""), -math.inf)
             grouping = self._groupings.get((wording.kind, _key(label), _key(previous)))
-            if heir := (grouping and grouping.nearest(wording)) or founded.get(wording.lesson):
+            alike[wording.id] = grouping.alike(wording) if grouping else []
+            if heir := next(iter(alike[wording.id]), None) or founded.get(wording.lesson):
                 group_of[wording.id] = heir
-        return group_of
+        return group_of, alike
 
     def _insight(
         self,

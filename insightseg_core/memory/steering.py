@@ -11,6 +11,7 @@ from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import label_key
 from insightseg_core.memory import schema
 from insightseg_core.memory.controls import Action, Override, Rename
+from insightseg_core.memory.erasing import erase_memory, purge_images
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Insight, State
 from insightseg_core.memory.snapshots import Account
@@ -85,12 +86,15 @@ class Steering:
                 writer.change_episodes(schema.episodes.c.held, held=False)
 
     def require_approval(self, required: bool = True) -> None:
-        """The insights that exist now count as approved."""
+        """The insights that exist now count as approved, except those that were pending when it was switched off."""
         account = self.memory.account()
-        present = [insight for insight in account.snapshot.insights if insight.state is not State.PENDING]
+        insights = account.snapshot.insights
         with writing(self.memory.database, self.memory.name) as writer:
-            if required and not writer.controls.require_approval and present:
-                writer.add_override(Override("approve", _wordings(account, present)))
+            if required and not writer.controls.require_approval:
+                if present := [insight for insight in insights if not account.decided[insight.id].deferred]:
+                    writer.add_override(Override("approve", _wordings(account, present), time=_newest(account)))
+            elif not required and (pending := [insight for insight in insights if insight.state is State.PENDING]):
+                writer.add_override(Override("defer", _wordings(account, pending), time=_newest(account)))
             writer.set_controls(replace(writer.controls, require_approval=required))
 
     def exclude(self, teacher: str) -> int:
@@ -144,22 +148,27 @@ class Steering:
 
     def purge(self, image: str) -> int:
         """Erase an image, by its digest, with all that came from it, for good. Gives the number of episodes."""
-        records = self.memory.account().records
-        taught = [(lesson.wording.id, record.image == image) for record in records for lesson in record.lessons]
-        only_here = {name for name, here in taught if here} - {name for name, here in taught if not here}
+        account = self.memory.account()
         with writing(self.memory.database, self.memory.name) as writer:
-            for row in writer.rows(schema.overrides):  # an edited sentence may describe the image
-                if only_here.issuperset(row["override"]["wordings"]):
-                    writer.remove(schema.overrides, schema.overrides.c.position == row["position"])
-            count = writer.purge(image)
+            count = purge_images(writer, account, {image})
         self.memory.database.scrub()
         return count
+
+    def delete(self) -> None:
+        """Erase the whole memory, for good. Its name can be used again."""
+        with writing(self.memory.database, self.memory.name) as writer:
+            erase_memory(writer)
+        self.memory.database.scrub()
 
     def _override(self, action: Action, names: Sequence[str], text: str = "") -> None:
         account = self.memory.account()
         if wordings := _wordings(account, [find_insight(account, name) for name in names]):
             with writing(self.memory.database, self.memory.name) as writer:
-                writer.add_override(Override(action, wordings, text, account.records[-1].origin.time))
+                writer.add_override(Override(action, wordings, text, _newest(account)))
+
+
+def _newest(account: Account) -> float:
+    return account.records[-1].origin.time
 
 
 def _spellings(task: str) -> tuple[str, ...]:

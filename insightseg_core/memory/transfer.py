@@ -16,8 +16,10 @@ from insightseg_core.errors import InputError
 from insightseg_core.memory import schema
 from insightseg_core.memory.archive import CHECKSUM, FORMAT, MANIFEST, Archive, open_archive
 from insightseg_core.memory.controls import Controls
+from insightseg_core.memory.erasing import purge_images
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.records import Row
+from insightseg_core.memory.snapshots import Account
 from insightseg_core.memory.writer import writing
 
 Report = Callable[[int, int], object]
@@ -37,12 +39,13 @@ def export_memory(memory: Memory, path: Path, report: Report = lambda *_: None) 
 
 
 def import_memory(
-    memory: Memory, path: Path, *, merge: bool = False, recompute: bool = False, report: Report = lambda *_: None
+    memory: Memory, path: Path, *, merge: bool = False, recompute: bool = True, report: Report = lambda *_: None
 ) -> int:
     """Read an export, and give the number of episodes stored. The whole file is checked before anything is written.
 
     With `merge` the memory may already have episodes: of two with one key the newer stays, and deletes hold.
-    With `recompute` none of the file's evidence is kept: an engine derives it again from the episodes.
+    With `recompute` none of the file's evidence is kept, since anyone can forge it: an engine derives it again from
+    the episodes.
     """
     account = memory.account()
     with open_archive(path) as archive:
@@ -59,7 +62,7 @@ def import_memory(
 
     stored = 0
     with open_archive(path) as archive:
-        _import_decisions(memory, archive, fresh=not account.records)
+        _import_decisions(memory, account, archive)
         for done, (episode, learned, held) in enumerate(archive.episodes(recompute=recompute), total + 1):
             with writing(memory.database, memory.name) as writer:  # one at a time, so that a running server can write
                 stored += writer.save(episode, learned, held=held and writer.controls.paused)
@@ -67,9 +70,9 @@ def import_memory(
     return stored
 
 
-def _import_decisions(memory: Memory, archive: Archive, *, fresh: bool) -> None:
+def _import_decisions(memory: Memory, account: Account, archive: Archive) -> None:
     """These go first, so that a retired insight is not in use while the episodes arrive."""
-    manifest, theirs = archive.manifest, archive.manifest.controls
+    manifest, theirs, fresh = archive.manifest, archive.manifest.controls, not account.records
     with writing(memory.database, memory.name) as writer:
         ours = writer.controls
         ours = replace(
@@ -88,10 +91,9 @@ def _import_decisions(memory: Memory, archive: Archive, *, fresh: bool) -> None:
         for wording in archive.wordings():
             if not writer.rows(schema.purged, schema.purged.c.digest == wording["image"]):
                 writer.add(schema.wordings, **wording)
+        purge_images(writer, account, set(manifest.purged))
         for key in manifest.tombstones:
             writer.bury(key)
-        for image in manifest.purged:
-            writer.purge(image)
 
 
 def _members(connection: Connection, name: str, report: Report) -> Iterator[tuple[str, bytes | str]]:

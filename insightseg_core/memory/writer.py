@@ -62,17 +62,6 @@ class Writer:
             self.remove_episode(stored)
         self.add(schema.tombstones, key=key)
 
-    def purge(self, image: str) -> int:
-        """Remove an image's episodes and refuse it from now on. Gives the number of episodes."""
-        keys = [row["key"] for row in self.rows(schema.episodes, schema.episodes.c.image == image)]
-        for key in keys:
-            self.bury(key)
-        self.remove(schema.wordings, schema.wordings.c.image == image)
-        self.add(schema.purged, digest=image)
-        usage = schema.vlm_usage  # its rows stay, because they add up to the spending cap
-        self.connection.execute(update(usage).where(usage.c.image == image).values(reply=None, task=""))
-        return len(keys)
-
     def add_override(self, override: Override) -> None:
         table = schema.overrides
         last = self.connection.scalar(select(func.max(table.c.position)).where(table.c.memory == self.name))
@@ -154,4 +143,7 @@ def writing(database: Database, name: str) -> Iterator[Writer]:
     )
     with database.write() as connection:
         revision, controls = connection.execute(lock).one()
-        yield Writer(database, connection, name, revision, Controls.from_json(controls))
+        writer = Writer(database, connection, name, revision, Controls.from_json(controls))
+        if not controls:  # it was deleted, and starts anew
+            writer.set_controls(writer.controls)
+        yield writer

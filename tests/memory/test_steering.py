@@ -1,14 +1,19 @@
 import time
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from sqlalchemy import insert, select
 
 from insightseg_core.errors import InputError
 from insightseg_core.memory import schema
-from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.controls import Controls
+from insightseg_core.memory.memory import Memory, list_memories
 from insightseg_core.memory.model import State
 from insightseg_core.memory.steering import Steering, find_insight
-from tests.memory.making import POSTERS, RIDERS, added, deleted, insight, picture, teach, view
+from insightseg_core.memory.transfer import export_memory, import_memory
+from tests.memory.making import POSTERS, RIDERS, Made, added, deleted, insight, picture, teach, view
+from tests.memory.sample import fill
 
 
 def states(memory):
@@ -32,8 +37,9 @@ def test_each_decision_reaches_the_next_snapshot_of_another_process(stored):
 
 def test_a_merge_keeps_the_first_and_can_be_undone(memory):
     riders, posters, far = teach(memory, deleted("a", 1), deleted("b", 2, POSTERS), added("c", 3))
-    steering, before = Steering(memory), view(memory)
+    steering = Steering(memory)
     steering.retire(riders.id)
+    before = view(memory)
     steering.merge(posters.id, [riders.id])
     merged = insight(memory, riders.id)
     assert (merged.id, merged.text, merged.state) == (posters.id, POSTERS, State.ACTIVE)
@@ -48,7 +54,9 @@ def test_a_merge_keeps_the_first_and_can_be_undone(memory):
         steering.split(posters.id)
 
 
-@pytest.mark.parametrize("event", ["retraction", "older lesson", "new analysis", "new encoder", "rename", "exclusion"])
+@pytest.mark.parametrize(
+    "event", ["retraction", "purge", "older lesson", "new analysis", "new encoder", "rename", "exclusion"]
+)
 def test_decisions_survive(memory, event):
     (found,) = teach(memory, deleted("a", 5))
     steering = Steering(memory)
@@ -57,6 +65,9 @@ def test_decisions_survive(memory, event):
     if event == "retraction":
         teach(memory, deleted("b", 6, f"{RIDERS}, a bicycle"))
         memory.retract("a")
+    elif event == "purge":
+        teach(memory, deleted("b", 6, f"{RIDERS}, a bicycle"), deleted("c", 7, f"{RIDERS}, a horse"))
+        steering.purge(picture("a").digest)
     elif event == "older lesson":
         teach(memory, deleted("b", 1, f"{RIDERS}, a bicycle"))
     elif event == "exclusion":
@@ -98,6 +109,74 @@ def test_only_new_insights_wait_for_approval(memory):
     assert states(memory) == {RIDERS: State.ACTIVE, POSTERS: State.ACTIVE, far.text: State.PENDING}
     steering.require_approval(False)
     assert set(states(memory).values()) == {State.ACTIVE}
+    *_, meanwhile = teach(memory, deleted("e", 5, "Leave out a statue"))
+    steering.require_approval()
+    assert [text for text, state in states(memory).items() if state is not State.ACTIVE] == [far.text]
+    assert insight(memory, meanwhile.id).state is State.ACTIVE
+
+
+@pytest.mark.parametrize("first", ["retracted before", "joined during a pause", "purged elsewhere"])
+def test_decisions_survive_the_purge_of_their_first_image(memory, first, tmp_path):
+    (found,) = teach(memory, deleted("a", 1))
+    steering = Steering(memory)
+    steering.edit(found.id, "Edited.")
+    steering.retire(found.id)
+    steering.pause(first == "joined during a pause")
+    teach(memory, deleted("b", 2, f"{RIDERS}, a bicycle"))
+    if first == "retracted before":
+        memory.retract("a")
+    if first == "purged elsewhere":
+        Steering(other := Memory(memory.database, "other")).purge(picture("a").digest)
+        export_memory(other, tmp_path / "other.zip")
+        import_memory(memory, tmp_path / "other.zip", merge=True)
+    else:
+        steering.purge(picture("a").digest)
+    steering.pause(False)
+    assert (list(memory.origins()), states(memory)) == (["b"], {"Edited.": State.RETIRED})
+
+
+def test_a_decision_holds_for_all_that_the_first_lesson_held_together(memory):
+    def leaning(key, time, degrees):
+        made = deleted(key, time, f"Sentence {key}")
+        turned = np.float32([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
+        return Made(
+            made.episode, replace(made.learned, lessons=(replace(made.learned.lessons[0], text_vector=turned),))
+        )
+
+    (found,) = teach(memory, leaning("a", 1, 0))
+    Steering(memory).retire(found.id)
+    assert len(teach(memory, leaning("b", 2, 15), leaning("c", 3, -15))) == 1
+    memory.retract("a")
+    assert states(memory) == {"Sentence b": State.RETIRED, "Sentence c": State.RETIRED}
+
+
+def test_a_split_gives_back_each_state_as_later_decisions_left_it(memory):
+    riders, posters = teach(memory, deleted("a", 1), deleted("b", 2, POSTERS))
+    steering = Steering(memory)
+    steering.edit(posters.id, "Edited.")
+    steering.retire(riders.id)
+    steering.merge(riders.id, [posters.id])
+    steering.split(riders.id)
+    assert states(memory) == {RIDERS: State.RETIRED, "Edited.": State.ACTIVE}
+    steering.merge(posters.id, [riders.id])
+    steering.restore(posters.id)
+    steering.split(posters.id)
+    assert states(memory) == {RIDERS: State.ACTIVE, "Edited.": State.ACTIVE}
+
+
+def test_a_deleted_memory_leaves_nothing_and_another_process_sees_its_successor(stored):
+    other, elsewhere = Memory(stored.database, "other"), Memory(stored.database)
+    teach(other, deleted("a", 1))
+    fill(stored)
+    assert elsewhere.snapshot().insights
+    Steering(stored).delete()
+    with stored.database.read() as connection:
+        tables = (table for table in schema.metadata.tables.values() if "memory" in table.c)
+        assert {name for table in tables for name in connection.scalars(select(table.c.memory))} == {"other"}
+    assert list_memories(stored.database) == ["other"]
+    teach(stored, deleted("rider", 1, POSTERS))
+    assert (states(elsewhere), elsewhere.controls()) == ({POSTERS: State.ACTIVE}, Controls())
+    assert list_memories(stored.database) == ["default", "other"]
 
 
 def test_an_excluded_annotator_never_taught_until_included_again(memory):

@@ -7,13 +7,20 @@ import pytest
 from markdown_it import MarkdownIt
 
 from insightseg_core.arrays import pack
-from insightseg_core.errors import InputError
+from insightseg_core.episodes import Origin, Review
+from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import Policy, Rule
+from insightseg_core.images import Picture
+from insightseg_core.masks import Mask
+from insightseg_core.memory import records
 from insightseg_core.memory.archive import MANIFEST
 from insightseg_core.memory.markdown import to_markdown
 from insightseg_core.memory.memory import Memory, list_memories
+from insightseg_core.memory.model import Learned
 from insightseg_core.memory.steering import Steering
 from insightseg_core.memory.transfer import export_memory, import_memory
+from insightseg_core.regions import Prediction, Region
+from insightseg_core.reviews import build_episode
 from tests.memory.making import POSTERS, RIDERS, added, deleted, picture, teach, view
 from tests.memory.sample import fill
 
@@ -46,7 +53,7 @@ def test_a_whole_memory_moves(memory, stored, tmp_path):
     text = "\0 \udce9 <b>"
     teach(memory, deleted("odd", 50, text, note=text, teacher=text, task=text))
     count = export_memory(memory, tmp_path / "m.zip")
-    assert import_memory(stored, tmp_path / "m.zip") == count == len(memory.origins())
+    assert import_memory(stored, tmp_path / "m.zip", recompute=False) == count == len(memory.origins())
     assert view(stored) == view(memory)
     assert (stored.controls(), stored.origins()) == (memory.controls(), memory.origins())
     assert stored.unanalysed() == memory.unanalysed() != []
@@ -82,6 +89,8 @@ def test_a_memory_in_use_takes_an_import_only_as_a_merge(database, exported):
         (LAST, lambda data: data["body"]["submitted"][0]["mask"].update(counts=[48 * 96]), "is empty"),
         (LAST, lambda data: data["body"]["policy"].update(rules=[{"text": 5}]), "policy.rules"),
         (LAST, lambda data: data["body"]["submitted"][0]["mask"].update(size=[12_000, 12_000]), "image's size"),
+        (LAST, lambda data: data["body"]["corrections"][0].update(previous_label=["car"]), "previous_label"),
+        (LAST, lambda data: data["body"]["submitted"][0].update(score=[1]), "score"),
         ("episodes/1/image.webp", b"<html>", "not an image"),
         ("episodes/1/regions.safetensors", b"\x80\x04K\x01.", "not a whole export"),  # a pickle
         ("episodes/1/0.safetensors", pack({"text": np.ones(3, np.float32)}), "does not fit its encoder"),
@@ -94,6 +103,33 @@ def test_a_damaged_export_is_refused_before_anything_is_written(database, export
     with pytest.raises(InputError, match=f"memory.zip.*{message}"):
         import_memory(Memory(database, "target"), exported)
     assert list_memories(database) == ["default"]
+
+
+def test_an_image_of_many_long_thin_regions_moves(memory, tmp_path):
+    shape = (1344, 1344)
+    lines = [Region("Wire", Mask.from_dense(np.eye(1344, k=k, dtype=bool))) for k in range(-240, 240, 4)]
+    image = Picture("wires.png", "0" * 64, shape, np.zeros((*shape, 3), np.uint8))
+    episode = build_episode(Review(Origin("a", 1), image, Policy(("Wire",)), tuple(lines)), Prediction(shape))
+    memory.save(episode, Learned("test", (), {}))
+    export_memory(memory, tmp_path / "m.zip")
+    assert import_memory(target := Memory(memory.database, "target"), tmp_path / "m.zip") == 1
+    assert target.episode("a").submitted == tuple(lines)
+
+
+def test_what_could_not_be_imported_is_not_stored_either(database, exported, monkeypatch):
+    monkeypatch.setattr(records, "MAX_MASK_PIXELS", 1000)
+    for store in (added("c", 3).into, lambda memory: import_memory(memory, exported)):
+        with pytest.raises(LimitError, match="past the limit"):
+            store(Memory(database, "target"))
+
+
+def test_a_files_evidence_is_used_only_when_it_is_trusted(database, exported):
+    careful, trusting = Memory(database, "careful"), Memory(database, "trusting")
+    import_memory(careful, exported)
+    import_memory(trusting, exported, recompute=False)
+    assert (careful.outdated("test"), trusting.outdated("test")) == (["a", "b"], [])
+    snapshot = careful.snapshot()
+    assert [snapshot.evidence(episode, "regions") for episode in snapshot.episodes] == [None, None]
 
 
 def test_a_cut_or_missing_file_is_named(database, exported):
