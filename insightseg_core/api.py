@@ -17,6 +17,7 @@ from insightseg_core.memory.model import Insight
 from insightseg_core.pipeline import Engine
 from insightseg_core.regions import Prediction, Region
 from insightseg_core.settings import EngineSettings
+from insightseg_core.teaching import earlier_answers, teach
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,17 @@ class Labeller:
     def learn(
         self, image: Picture | Path | str, regions: Iterable[Region], served: Prediction | None = None
     ) -> tuple[Correction, ...]:
-        """Teach that `regions` are right for the image, in place of any earlier answer, and return what was wrong.
+        """Teach that `regions` are right for the image, and return what was wrong.
 
+        This replaces any earlier answer for the same labels; what the image taught about other labels stays.
         `served` is the prediction that was corrected. Without it, that of an empty memory stands in. An image that was
         taught before keeps its first: a later one owes its merits to the very lesson that is being replaced.
         """
         picture = _picture(image)
-        origin = Origin(f"image:{picture.digest}", time.time(), task=picture.name)
-        if earlier := self.memory.episode(origin.key):
-            served = earlier.served if earlier.policy.labels == self.policy.labels else None
-        episode = self.engine.learn(Review(origin, picture, self.policy, tuple(regions), served), self.memory)
+        for earlier, _ in earlier_answers(self.memory, picture, self.policy):
+            served = earlier.served if set(earlier.policy.labels) >= set(self.policy.labels) else None
+        review = Review(Origin("", time.time(), task=picture.name), picture, self.policy, tuple(regions), served)
+        episode = teach(self.engine, self.memory, review)
         return episode.corrections if episode else ()
 
     def insights(self) -> tuple[Insight, ...]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 from enum import StrEnum
 
 from insightseg_core.corrections import Correction
-from insightseg_core.guidelines import Policy
+from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.images import Picture
-from insightseg_core.regions import Prediction, Region
+from insightseg_core.regions import KeyPoint, Prediction, Region
 
 
 class Source(StrEnum):
@@ -43,7 +44,9 @@ class Review:
     served: Prediction | None = None
     """What the annotator started from. None stands for the prediction of an empty memory."""
     ignored: tuple[Region, ...] = ()
-    """Areas that teach nothing about their label, such as COCO's crowds."""
+    """Areas that teach nothing about their label, such as COCO's crowds; or about any, if it is not the policy's."""
+    points: tuple[KeyPoint, ...] = ()
+    """The object at each is ignored in the same way, unless it is among the submitted regions."""
 
 
 @dataclass(frozen=True)
@@ -57,3 +60,9 @@ class Episode:
     submitted: tuple[Region, ...]
     ignored: tuple[Region, ...]
     corrections: tuple[Correction, ...]
+
+
+def image_key(prefix: str, picture: Picture, policy: Policy) -> str:
+    """An episode's key where there is no annotation id. Answers about other labels of the image get other keys."""
+    labels = "\n".join(sorted(map(label_key, policy.labels)))
+    return f"{prefix}{picture.digest}:{hashlib.sha256(labels.encode()).hexdigest()[:8]}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,12 @@ _OTHER_DOCUMENTS = (".doc", ".docx", ".json", ".mht", ".mhtml", ".odt", ".pdf", 
 def label_key(label: str) -> str:
     """What two spellings of one label have in common: letter case and outer spaces do not count."""
     return unicodedata.normalize("NFC", label).strip().casefold()
+
+
+def labels_on_offer(first_used: Mapping[str, float], time: float) -> list[str]:
+    """The labels that are known to have existed at a time. The one that was used first is taken to be the oldest."""
+    latest = max(time, min(first_used.values(), default=time))
+    return [label for label, used in first_used.items() if used <= latest]
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,11 @@ class Policy:
 
     def rules_for(self, label: str) -> tuple[Rule, ...]:
         return tuple(rule for rule in self.rules if rule.label in (None, label))
+
+    def only(self, labels: Collection[str]) -> Policy:
+        """The policy of some of its labels."""
+        kept = tuple(label for label in self.labels if label in labels)
+        return Policy(kept, tuple(rule for rule in self.rules if rule.label in (None, *kept)))
 
     def renamed(self, labels: tuple[str, ...]) -> Policy:
         """The same policy with other names for its labels, in order."""

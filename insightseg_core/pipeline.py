@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from insightseg_core.agents.lessons import draw_lessons
@@ -15,7 +16,7 @@ from insightseg_core.agents.local_worker import LocalWorker
 from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
 from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.corrections import issue_count, passes_gate
-from insightseg_core.episodes import Episode, Origin, Review, Source
+from insightseg_core.episodes import Episode, Origin, Review, Source, image_key
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy
 from insightseg_core.images import Picture
@@ -28,10 +29,11 @@ from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Learned
 from insightseg_core.memory.recall import RecallMode, Recollection
 from insightseg_core.memory.snapshots import Account
+from insightseg_core.perception.cache import fits_subject
 from insightseg_core.perception.models import thresholds_for
 from insightseg_core.perception.perception import Perception
 from insightseg_core.regions import Prediction
-from insightseg_core.reviews import build_episode, check_review
+from insightseg_core.reviews import build_episode, check_review, objects_at_points
 
 _MOST_JUDGES = 16  # kept in RAM, one for each memory and set of labels in use
 
@@ -78,7 +80,8 @@ class Engine:
         passes = self._refiner.refine(picture, policy, self._first_pass(picture, policy, recalled), recalled)
         first, best = passes.first.resized(picture.shape), passes.best.without_overlaps().resized(picture.shape)
         if memory and passes.issue_counts and passes_gate(passes.issue_counts[: passes.best_pass + 1]):
-            origin = Origin(f"supervisor-{picture.digest}", time.time(), "Supervisor", Source.SUPERVISOR, picture.name)
+            key = image_key("supervisor-", picture, policy)
+            origin = Origin(key, time.time(), "Supervisor", Source.SUPERVISOR, picture.name)
             try:
                 self.learn(Review(origin, picture, policy, best.regions, first), memory)
             except VlmError as error:  # the episode is stored and will be analysed later; the passes are paid for
@@ -103,17 +106,18 @@ class Engine:
         self.perception.embed(picture)
 
     def learn(self, review: Review, memory: Memory) -> Episode | None:
-        """Store a review with all that it teaches. None if this revision is known, deleted or purged.
-
-        The episode is stored before a VLM is asked about it, so a failure there loses nothing.
-        """
+        """Store a review with all that it teaches. None if this revision is known, deleted or purged."""
         check_review(review)
         if not memory.accepts(review.origin):
             return None
         self._reencode(memory)
         picture, policy = review.picture, review.policy
         served = review.served or self._local.propose(picture, policy, self._recall(picture, policy)).without_overlaps()
-        episode = build_episode(review, served)
+        ignored = (*review.ignored, *objects_at_points(self.perception, review, served))
+        return self.store(build_episode(replace(review, ignored=ignored), served), memory)
+
+    def store(self, episode: Episode, memory: Memory) -> Episode | None:
+        """The episode is stored before a VLM is asked about it, so a failure there loses nothing."""
         learned = self._derive(episode)
         if not memory.save(episode, learned):
             return None
@@ -138,12 +142,13 @@ class Engine:
             raise failure
         return count
 
-    def warm(self, memory: Memory, policy: Policy | None = None) -> None:
+    def warm(self, memory: Memory, policy: Policy | None = None, *, models: bool = True) -> None:
         """Do now what the next prediction would wait for: refit the evidence and, given a policy, load its models."""
         account = self._account(memory)
         if policy:
             judges = self._judge(memory.name, account, _as_named_now(policy, account)).labels.values()
-            self.perception.prepare([name for judge in judges for name in judge.classes(())])
+            if models:
+                self.perception.prepare([name for judge in judges for name in judge.classes(())])
         elif account.snapshot.episodes and (latest := memory.episode(account.snapshot.episodes[-1].origin.key)):
             self._judge(memory.name, account, _as_named_now(latest.policy, account))
 
@@ -188,11 +193,11 @@ class Engine:
         if judge and digest == snapshot.digest:
             return judge
         with self._fitting:
-            key = (subject, snapshot.digest, self.perception.encoder)
-            if (arrays := self.perception.cache.get(key)) is None:
-                arrays = fit_judge(snapshot, meanings)
-                self.perception.cache.forget(subject)
-                self.perception.cache.put(key, arrays)
+            key = fits_subject(memory_name), meanings, self.perception.encoder
+            arrays = self.perception.cache.read(key)
+            if arrays is None or arrays["digest"].tobytes() != snapshot.digest.encode():
+                arrays = {**fit_judge(snapshot, meanings), "digest": np.frombuffer(snapshot.digest.encode(), np.uint8)}
+                self.perception.cache.write(key, arrays)
             if len(self._judges) >= _MOST_JUDGES:
                 self._judges.clear()
             judge = Judge.of(arrays, meanings)

@@ -38,6 +38,18 @@ class Region:
         return cls(**{**data, "mask": Mask.from_rle(data["mask"]), "insights": tuple(data["insights"])})
 
 
+@dataclass(frozen=True)
+class KeyPoint:
+    """A click on an object that nobody outlined."""
+
+    label: str
+    x: float
+    y: float
+
+    def lies_on(self, mask: Mask) -> bool:
+        return bool(mask.window((int(self.x), int(self.y), int(self.x) + 1, int(self.y) + 1)).any())
+
+
 class Layout:
     """Finds the regions near a mask without comparing pixels with each, which a crowded image could not afford."""
 
@@ -56,11 +68,13 @@ class Layout:
 
 @dataclass(frozen=True)
 class Suppression:
-    """A candidate that would have been served, had memory not ruled it out."""
+    """A candidate that would have been served, had insights or a guideline rule not ruled it out."""
 
     label: str
     xyxy: Box
     insights: tuple[str, ...]
+    rule: str = ""
+    """The guideline rule, quoted, where that alone was the cause."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +123,10 @@ class Prediction:
         return cls(
             tuple(data["shape"]),
             tuple(Region.from_json(region) for region in data["regions"]),
-            tuple(Suppression(s["label"], tuple(s["xyxy"]), tuple(s["insights"])) for s in data["suppressed"]),
+            tuple(
+                Suppression(s["label"], tuple(s["xyxy"]), tuple(s["insights"]), s.get("rule", ""))
+                for s in data["suppressed"]
+            ),
             data["score"],
             Usage(**data["usage"]),
         )

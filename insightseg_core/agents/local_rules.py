@@ -1,7 +1,7 @@
 """The little of written guidelines that a detector can follow without a VLM: exclusions that name another class."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from insightseg_core.guidelines import Rule
@@ -15,12 +15,12 @@ _EXCEPTION = re.compile(r"\b(unless|except|but|if|when|only|not|as|(?<!rider )(?
 
 
 @lru_cache(maxsize=1024)
-def excluded_mounts(label: str, rules: Sequence[Rule], classes: Sequence[str]) -> tuple[int, ...]:
-    """The indexes of the classes whose riders the rules leave out, as in "Do not label a person riding a bicycle"."""
+def excluded_mounts(label: str, rules: Sequence[Rule], classes: Sequence[str]) -> Mapping[int, str]:
+    """The classes, by index, whose riders a rule leaves out, such as "Do not label cyclists", each with that rule."""
     own = spoken(label)
     if any(rider in own for rider in (*_RIDERS, "rider")):
-        return ()
-    mounts: list[str] = []
+        return {}
+    found: dict[int, str] = {}
     for rule in rules:
         for sentence in re.split(r"[.;] ", rule.text.casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")):
             sentence = sentence.rstrip(".").removesuffix(f" as {own}").removesuffix(f" as {own}s")
@@ -28,6 +28,7 @@ def excluded_mounts(label: str, rules: Sequence[Rule], classes: Sequence[str]) -
                 whom = sentence[verb.end() :]
                 if verb[0].endswith(": ") and _STATEMENT.search(whom):  # prose under a heading, and no item of a list
                     continue
-                mounts += _RIDING.findall(whom)
+                mounts = _RIDING.findall(whom)
                 mounts += [mount for rider, mount in _RIDERS.items() if re.search(rf"\b{rider}s?\b", whom)]
-    return tuple(sorted({classes.index(name) for mount in mounts for name in classes_named(mount, classes)}))
+                found |= {classes.index(name): rule.text for mount in mounts for name in classes_named(mount, classes)}
+    return dict(sorted(found.items()))

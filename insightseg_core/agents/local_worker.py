@@ -117,10 +117,11 @@ class _Pass:
         described = np.flatnonzero(np.any(voted, axis=0)) if voted else np.zeros(0, np.intp)
         rows = describe(self.perception, self.picture, objects, described) if described.size else {}
         context, unguided = contexts(objects, self.perception.detector.classes), priors(objects)
+        kinds = np.array([code(name) for name in objects.names], np.int64)
         best: dict[int, _Choice] = {}
         for label, own in candidates.items():
             indexes, meaning = np.flatnonzero(own), self.judges[label].meaning
-            guided = unguided - rider_penalty(context, meaning.mounts)
+            guided = unguided - rider_penalty(kinds, context, [*meaning.mounts])
             alone = np.where(objects.among(meaning.classes), guided, -3)[indexes]
             verdicts = Verdicts(alone, np.zeros(len(indexes), np.int64))
             if indexes.size and self.judges[label].part("vote"):
@@ -135,6 +136,9 @@ class _Pass:
                         self.suppressed.append(Suppression(label, as_box(objects.xyxy[index]), insights))
                 chance = float(expit(odds if insights or (odds > 0) == (prior > 0) else prior))
                 self.doubt += min(chance, 1 - chance)
+                if chance <= 0.5 and guided[index] <= 0 < unguided[index] and objects.names[index] in meaning.classes:
+                    rule = meaning.mounts[max(meaning.mounts, key=context[index].__getitem__)]
+                    self.suppressed.append(Suppression(label, as_box(objects.xyxy[index]), (), rule))
                 if chance > (best[index].chance if index in best else 0.5):
                     best[index] = _Choice(index, label, chance, insights)
         return sorted(best.values(), key=lambda choice: -choice.chance)

@@ -31,7 +31,7 @@ def paint_causes(episode: Episode) -> tuple[NDArray[np.int32], Arrays]:
     """A map of the cause behind each pixel, and the table that its values index. Cause 0 is untouched background."""
     shape = episode.picture.working_shape
     causes = [(Mask.empty(shape), -1, tuple[str, ...]())]
-    causes += [(Mask.from_box(shape, s.xyxy), -1, s.insights) for s in episode.served.suppressed]
+    causes += [(Mask.from_box(shape, s.xyxy), -1, s.insights) for s in episode.served.suppressed if s.insights]
     causes += [(region.mask, -1, region.insights) for region in episode.served.regions]
     edits = sorted(enumerate(episode.corrections), key=lambda edit: -edit[1].mask.area)
     causes += [(edit.mask, index, ()) for index, edit in edits if edit.kind is not Kind.BOUNDARY]

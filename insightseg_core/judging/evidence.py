@@ -17,6 +17,7 @@ from insightseg_core.judging.instances import clumps
 from insightseg_core.judging.proposals import sample_scene
 from insightseg_core.judging.samples import join, prefixed
 from insightseg_core.judging.traits import LEAST_SCORE, describe
+from insightseg_core.judging.vote import SEVERAL
 from insightseg_core.masks import Mask, Window
 from insightseg_core.memory.model import EvidencePart
 from insightseg_core.perception.objects import Objects
@@ -128,13 +129,13 @@ class _Gatherer:
         label = max(hits, key=hits.__getitem__, default=-1)
         if label >= 0 and hits[label] < (0.5 if known else 0.4) * area:
             label = -1
-        skipped = (i for i, skip in self.skip.items() if mask.overlap(skip) >= (0.5 if outline else 0.3) * mask.area)
+        skipped = [i for i, skip in self.skip.items() if mask.overlap(skip) >= (0.5 if outline else 0.3) * mask.area]
         # An edit of the whole object is its cause, even where it covers less of it than untouched pixels do.
         counts = count_causes(self.causes, mask)
         counts[0] //= 1 if outline else 4
         return {
             "label": np.array([label], np.int32),
-            "ignored_for": np.array([next(skipped, -1)], np.int32),
+            "ignored_for": np.array([SEVERAL if len(skipped) > 1 else next(iter(skipped), -1)], np.int32),
             "area": np.array([area], np.float32),
             "hit": np.array([hits.get(label, 0)], np.float32),
             "cause": np.array([counts.argmax()], np.int32),

@@ -69,7 +69,7 @@ class _LabelFit:
         meant = [code(name) for name in meaning.classes]
         strangers = self._strangers(meant)
         self.kinds = [*meant, *strangers.tolist()]
-        self.arrays: dict[str, NDArray[Any]] = {"strangers": strangers, "mounts": np.array(meaning.mounts, np.int64)}
+        self.arrays: dict[str, NDArray[Any]] = {"strangers": strangers, "mounts": np.array([*meaning.mounts], int)}
         self.detector_iou = 0.0
         if rows := candidates.rows(self.witnesses, label, [*self.kinds, code(DRAWN)]):
             self._fit_vote(with_prior(self._since_flip(rows), self.arrays))

@@ -31,8 +31,8 @@ class Meaning:
     """What is known of a label before any evidence."""
 
     classes: tuple[str, ...]
-    mounts: tuple[int, ...]
-    """The classes, by index, whose riders the guidelines leave out."""
+    mounts: Mapping[int, str]
+    """The classes, by index, whose riders the guidelines leave out, each with the rule that says so."""
 
 
 @dataclass(frozen=True)
@@ -109,4 +109,5 @@ def with_prior(rows: Arrays, fitted: Arrays) -> Arrays:
     """The prior for one label. A detector's confidence in another class says little about it, and guidelines count."""
     strange = np.isin(rows["kind"], fitted.get("strangers", ()))
     prior = np.where(strange, 0.3 * rows["prior"] + _STRANGER_PRIOR, rows["prior"])
-    return {**rows, "prior": prior.astype(np.float32) - rider_penalty(rows["context"], list(fitted.get("mounts", ())))}
+    penalty = rider_penalty(rows["kind"], rows["context"], list(fitted.get("mounts", ())))
+    return {**rows, "prior": prior.astype(np.float32) - penalty}

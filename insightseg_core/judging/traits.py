@@ -18,6 +18,7 @@ from insightseg_core.perception.perception import Perception
 LEAST_SCORE = 0.1
 """Weaker objects are context for others, not candidates."""
 
+_RIDER = "person"  # the class that can ride; a car beside a bicycle is no cyclist
 _RIDER_PENALTY = 8.0  # log-odds
 _BESIDE_AND_ON = (0.42, 0.7)  # how close a person who merely stands beside a bicycle is to it, and how close its rider
 
@@ -39,9 +40,9 @@ def priors(objects: Objects) -> Floats:
     return np.asarray(0.62 * logit(objects.scores.clip(0.02, 0.98)), np.float32)
 
 
-def rider_penalty(context: NDArray[Any], mounts: Sequence[int]) -> Floats:
+def rider_penalty(kinds: NDArray[np.int64], context: NDArray[Any], mounts: Sequence[int]) -> Floats:
     """What rules that leave out the riders of these classes (by index) take from each candidate's log-odds."""
-    closeness = context[:, list(mounts)].max(axis=1, initial=0)
+    closeness = context[:, list(mounts)].max(axis=1, initial=0) * (kinds == code(_RIDER))
     return np.asarray(np.interp(closeness, _BESIDE_AND_ON, (0, _RIDER_PENALTY)), np.float32)
 
 

@@ -16,6 +16,9 @@ from insightseg_core.arrays import Arrays, Floats
 from insightseg_core.judging.causes import Witness
 from insightseg_core.judging.samples import join
 
+SEVERAL = -2
+"""In `ignored_for`: the candidate lies in ignored areas of several labels, and counts against none."""
+
 DESCRIPTION = ("kind", "prior", "traits", "context", "looks")
 
 # Prior variances of the log-odds that each kind of likeness explains, chosen by cross-validation on teach sets.
@@ -55,7 +58,7 @@ class Candidates:
         episodes, positions = np.repeat(places, self._counts, axis=0).T
         table = {**self._table, "episode": episodes, "wanted": self._table["label"] == positions}
         counted = (episodes >= 0) & np.isin(table["kind"], kinds) & (table["weight"] > 0)
-        counted &= table["wanted"] | (table["ignored_for"] != positions)
+        counted &= table["wanted"] | ((table["ignored_for"] != positions) & (table["ignored_for"] != SEVERAL))
         return take(table, counted) if counted.any() else None
 
 

@@ -16,6 +16,8 @@ from safetensors import SafetensorError
 
 from insightseg_core.arrays import Arrays, pack, unpack
 
+_PREFIX = "v2-"  # of the files' names; those of another layout are removed
+_SUBJECT_LENGTH = len(_PREFIX) + 24
 _RAM_BYTES = 192 * 2**20
 _SLACK = 0.1  # the share of the limit that is freed at a time, so that the folder is seldom listed
 
@@ -45,12 +47,17 @@ class Cache:
             if name in self._recent:
                 self._recent.move_to_end(name)
                 return self._recent[name][0]
+        if (arrays := self.read(key)) is not None:
+            self.put(key, arrays, on_disk=False)
+        return arrays
+
+    def read(self, key: tuple[object, ...]) -> Arrays | None:
+        """From the disk, where another process may have replaced the entry."""
         try:
-            arrays = unpack((self._folder / name).read_bytes())
-            os.utime(self._folder / name)
+            arrays = unpack((self._folder / _name(key)).read_bytes())
+            os.utime(self._folder / _name(key))
         except (OSError, SafetensorError):  # absent, evicted meanwhile, or cut short by a power failure
             return None
-        self.put(key, arrays, on_disk=False)
         return arrays
 
     def put(self, key: tuple[object, ...], arrays: Arrays, *, on_disk: bool = True) -> None:
@@ -60,20 +67,26 @@ class Cache:
             self._recent[name] = arrays, size
             while self._recent_bytes > min(_RAM_BYTES, self._limit):
                 self._recent_bytes -= self._recent.popitem(last=False)[1][1]
-            if on_disk:
-                try:
-                    self._write(name, pack(arrays))
-                except OSError as error:
-                    logger.warning("Cannot write to the cache in %s: %s", self._folder, error.strerror)
+        if on_disk:
+            self.write(key, arrays)
 
-    def forget(self, subject: str) -> None:
-        """Drop every entry whose key starts with `subject`, such as an image's digest."""
-        prefix = _digest(subject)
+    def write(self, key: tuple[object, ...], arrays: Arrays) -> None:
+        """To the disk alone."""
+        try:
+            with self._lock:
+                self._write(_name(key), pack(arrays))
+        except OSError as error:
+            logger.warning("Cannot write to the cache in %s: %s", self._folder, error.strerror)
+
+    def forget(self, *subjects: str) -> None:
+        """Drop every entry whose key starts with one of `subjects`, such as an image's digest."""
+        prefixes = {_PREFIX + _digest(subject) for subject in subjects}
         with self._lock:
-            for name in [name for name in self._recent if name.startswith(prefix)]:
+            for name in [name for name in self._recent if name[:_SUBJECT_LENGTH] in prefixes]:
                 self._recent_bytes -= self._recent.pop(name)[1]
-            for file in self._folder.glob(f"{prefix}*"):
-                file.unlink(missing_ok=True)
+            for file in self._folder.glob("*"):
+                if file.name[:_SUBJECT_LENGTH] in prefixes or not file.name.startswith(_PREFIX):
+                    file.unlink(missing_ok=True)
 
     def _write(self, name: str, data: bytes) -> None:
         size = len(data) + 4096
@@ -95,10 +108,14 @@ class Cache:
                 files.append((entry.stat().st_mtime, entry.stat().st_size + 4096, entry.path))
         total = sum(size for _, size, _ in files)
         for _, size, path in sorted(files):
-            if total <= target:
-                break
-            Path(path).unlink(missing_ok=True)
-            total -= size
+            if total > target or not Path(path).name.startswith(_PREFIX):
+                Path(path).unlink(missing_ok=True)
+                total -= size
+
+
+def fits_subject(memory: str) -> str:
+    """Starts the keys of what was fitted to a memory."""
+    return f"fits of {memory}"
 
 
 def _digest(value: object) -> str:
@@ -106,4 +123,4 @@ def _digest(value: object) -> str:
 
 
 def _name(key: tuple[object, ...]) -> str:
-    return _digest(key[0]) + _digest(key)
+    return _PREFIX + _digest(key[0]) + _digest(key)

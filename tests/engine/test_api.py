@@ -4,7 +4,7 @@ import pytest
 
 from insightseg_core import InsightSegError, Labeller
 from insightseg_core.settings import EngineSettings
-from tests.support.fakes import PINK, RED, fake_perception, picture
+from tests.support.fakes import BLUE, PINK, RED, fake_perception, picture, region
 
 
 @pytest.fixture(autouse=True)
@@ -42,3 +42,23 @@ def test_an_env_file_in_another_encoding_is_named():
     Path(".env").write_text("INSIGHTSEG_CACHE_MB=5\n", encoding="utf-16")
     with pytest.raises(InsightSegError, match=r"\.env is not UTF-8"):
         EngineSettings.load()
+
+
+def test_a_lesson_about_one_label_leaves_the_images_lessons_about_others():
+    def image(seed):
+        return picture((RED, (10, 10, 50, 70)), (PINK, (70, 20, 100, 70)), (BLUE, (104, 60, 124, 90)), seed=seed)
+
+    both, people, cars = (Labeller.open(labels) for labels in (["Person", "Car"], ["Person"], ["car"]))
+    subject, car = region("Person", (10, 10, 50, 70)), region("Car", (104, 60, 124, 90))
+
+    def predicted():
+        return sorted(found.label for found in both.predict(image(9)).regions)
+
+    people.learn(image(0), [subject])
+    cars.learn(image(0), [])
+    assert predicted() == ["Person"]
+    both.learn(image(0), [subject, car])
+    assert (predicted(), len(both.memory.origins())) == (["Car", "Person"], 1)
+    for _ in range(2):
+        cars.learn(image(0), [])
+        assert (predicted(), len(both.memory.origins())) == (["Person"], 2)

@@ -14,6 +14,7 @@ from insightseg_core.memory.model import State
 from insightseg_core.memory.steering import Steering
 from insightseg_core.perception.models import Models
 from insightseg_core.pipeline import Engine
+from insightseg_core.regions import KeyPoint, Suppression
 from tests.support.fakes import BLUE, GREEN, ORANGE, PINK, RED, YELLOW, fake_engine, fake_perception, picture, region
 
 LEFT, RIGHT, BAG = (10, 10, 40, 80), (70, 20, 100, 80), (24, 40, 40, 60)
@@ -128,6 +129,28 @@ def test_an_ignored_area_teaches_nothing(engine, memory):
     review = Review(Origin("a", 1), image, PEOPLE, (region("Pedestrian", LEFT),), None, (region("Pedestrian", RIGHT),))
     assert engine.learn(review, memory).corrections == ()
     assert len(engine.predict(image, PEOPLE, memory).regions) == 2
+
+
+@pytest.mark.parametrize("marked", ["point", "point of no label", "area of no label"])
+def test_an_object_that_was_marked_but_not_outlined_is_not_unwanted(engine, memory, marked):
+    policy, third = Policy.of(["Car", "Pedestrian"]), (44, 10, 64, 80)
+    image = picture((RED, LEFT), (PINK, RIGHT), (BLUE, third))
+    points = [KeyPoint("Pedestrian" if marked == "point" else "", x, 50) for x in (20, 80)]
+    unfinished = {"ignored": (region("", RIGHT),)} if marked == "area of no label" else {"points": tuple(points)}
+    episode = engine.learn(Review(Origin("a", 1), image, policy, (region("Pedestrian", LEFT),), **unfinished), memory)
+    assert [(edit.kind, edit.label) for edit in episode.corrections] == [(Kind.FALSE, "Car")]
+    evidence = memory.snapshot().evidence(memory.snapshot().episodes[0], "regions")
+    assert sorted(evidence["ignored_for"] != -1) == [False, False, True]
+    assert found(engine.predict(image, policy, memory)) == [("Pedestrian", LEFT), ("Pedestrian", RIGHT)]
+
+
+def test_a_rule_about_riders_leaves_out_only_people_and_says_so(engine, monkeypatch):
+    monkeypatch.setattr(type(engine.perception.detector), "classes", ("person", "car", "bicycle"))
+    policy = Policy.of(["Person", "Car"], "Do not label cyclists.")
+    image = picture((RED, LEFT), (YELLOW, (12, 50, 38, 78)), (BLUE, RIGHT), (YELLOW, (72, 50, 98, 78)))
+    prediction = engine.predict(image, policy)
+    assert found(prediction) == [("Car", RIGHT)]
+    assert prediction.suppressed == (Suppression("Person", LEFT, (), "Do not label cyclists."),)
 
 
 def test_vectors_are_recomputed_when_the_encoder_changes(engine, memory, tmp_path):

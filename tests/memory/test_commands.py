@@ -65,6 +65,13 @@ def test_a_team_leads_controls(run, database):
     assert entry.items() >= {"name": "team", "projects": [3], "episodes": 1, "active": 1, "paused": False}.items()
 
 
+def test_deleting_a_memory_forgets_its_projects(run, database):
+    teach(Memory(database, "team"), deleted("a", 1))
+    attach_project(database, "team")
+    assert "with 1 episode" in run("insights", "delete", "--memory", "team", "--yes")
+    assert json.loads(run("memories", "--json")) == []
+
+
 def test_export_and_import(run, memory, tmp_path):
     teach(memory, deleted("a", 1), added("b", 2))
     run("insights", "export", "memory.zip")
@@ -74,7 +81,7 @@ def test_export_and_import(run, memory, tmp_path):
     run("insights", "export", "new/folder/m.zip")
     assert "--merge" in run("insights", "import", "memory.zip", status=1)
     assert "absent.zip: No such file" in run("insights", "import", "absent.zip", status=1)
-    run("insights", "import", "new/folder/m.zip", "--memory", "copy")
+    run("insights", "import", "new/folder/m.zip", "--memory", "copy", "--trust")
     assert view(Memory(memory.database, "copy")) == view(memory)
     teach(memory, deleted("c", 3, "Leave such a part at the top out of the person mask."))
     run("insights", "export", "rules.md")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from insightseg.pages.purge import purge_image
+from insightseg.service.erasing import purge_image
 from insightseg_core.arrays import pack
 from insightseg_core.episodes import Origin, Review, Source
 from insightseg_core.guidelines import Policy
@@ -120,8 +120,8 @@ def test_altered_evidence_in_an_import_is_recomputed(engine, memory, tmp_path, p
     teach(engine, memory)
     export_memory(memory, path := tmp_path / "m.zip")
     rewrite(path, f"episodes/1/{part}.safetensors", pack({"cause": np.full(3, 99), "edge_label": np.zeros(2)}))
-    import_memory(copy := Memory(memory.database, "copy"), path)
-    import_memory(distrusted := Memory(memory.database, "distrusted"), path, recompute=True)
+    import_memory(copy := Memory(memory.database, "copy"), path, recompute=False)
+    import_memory(distrusted := Memory(memory.database, "distrusted"), path)
     assert copy.outdated(engine.perception.encoder) == ["e1"]
     assert len(distrusted.outdated(engine.perception.encoder)) == 4
     for imported in (copy, distrusted):

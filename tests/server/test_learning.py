@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from insightseg.service import orders
-from insightseg.service.overview import failed_jobs, forget_image, projects_of, retry_job, waiting_jobs
+from insightseg.service.erasing import purge_image
+from insightseg.service.overview import failed_jobs, projects_of, retry_job, waiting_jobs
 from insightseg_core.memory.steering import Steering
 from tests.server.messages import CONFIG, CREATED, ELSEWHERE, UNWANTED, WANTED, Project, boxes, drawn, only, task
 from tests.support.fakes import GREEN
@@ -144,12 +145,9 @@ def test_an_analysis_that_always_fails_is_not_paid_for_at_every_reconciliation(s
     assert [calls_after_reconciling(since) for since in (CREATED, CREATED, None)] == [2, 2, 3]
 
 
-def test_nothing_of_a_purged_image_is_kept_again(backend):
+def test_nothing_of_a_purged_image_is_kept_again(backend, tmp_path):
     backend.send(correct(backend, 1))
-    steering = Steering(backend.memory())
-    digest = steering.find_image("1")
-    steering.purge(digest)
-    forget_image(backend.context.database, digest)
+    purge_image(backend.memory(), tmp_path / "home", Steering(backend.memory()).find_image("1"))
     backend.open(PROJECT, task(1))
     assert backend.context.served.tasks(PROJECT.uid) == set()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from insightseg_core.images import Picture
 from insightseg_core.labelled import Example, Truth
 from insightseg_core.memory.model import State
 from insightseg_core.regions import Region
+from insightseg_core.teaching import earlier_answers, teach
 
 
 def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failures: Failures) -> None:
@@ -38,7 +38,7 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
         with failures.guard("the Meta-Analyzer"):
             engine.retry_analyses(memory)
     with err.status("Fitting the memory"):
-        engine.warm(memory)
+        engine.warm(memory, policy, models=False)
 
     snapshot = memory.snapshot()
     active = sum(insight.state is State.ACTIVE for insight in snapshot.insights)
@@ -53,19 +53,14 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
 
 
 def _teach(bench: Workbench, example: Example, policy: Policy, picture: Picture, truth: Truth) -> str:
-    key = f"image:{picture.digest}"
-    stored = bench.memory.episode(key)
-    if stored and _unchanged(stored, example, policy, truth):
+    earlier = [episode for episode, _ in earlier_answers(bench.memory, picture, policy)]
+    if len(earlier) == 1 and _unchanged(earlier[0], example, policy, truth):
         return "already known"
-    when = example.time or time.time()
-    if stored:  # changed labels replace the stored ones, whatever their date says
-        when = max(when, math.nextafter(stored.origin.time, math.inf))
-    origin = Origin(key, when, example.teacher, task=plain(example.name), ground_truth=example.ground_truth)
-    if not bench.engine.learn(Review(origin, picture, policy, truth.regions, ignored=truth.ignored), bench.memory):
+    when, task = example.time or time.time(), plain(example.name)
+    origin = Origin("", when, example.teacher, task=task, ground_truth=example.ground_truth)
+    if not teach(bench.engine, bench.memory, Review(origin, picture, policy, truth.regions, ignored=truth.ignored)):
         return "left out because they were purged from this memory"
-    if stored and (dropped := sorted({r.label for r in stored.submitted if not policy.find(r.label)})):
-        return plain(f"with changed labels, which no longer teach {', '.join(dropped)}")
-    return "with changed labels or guidelines" if stored else "new"
+    return "with changed labels or guidelines" if earlier else "new"
 
 
 def _unchanged(stored: Episode, example: Example, policy: Policy, truth: Truth) -> bool:

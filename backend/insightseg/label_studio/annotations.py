@@ -2,17 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from insightseg.label_studio.config import REPORT_TAG, LabelConfig, Tool
 from insightseg.label_studio.remarks import annotators_words
-from insightseg.label_studio.shapes import has_area, is_rectangle, read_mask
+from insightseg.label_studio.shapes import has_area, is_rectangle, read_mask, to_pixels
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.limits import MAX_PIXELS, check_regions
 from insightseg_core.masks import Mask, Shape
-from insightseg_core.regions import Region
+from insightseg_core.regions import KeyPoint, Region
 
 Entries = Sequence[Mapping[str, Any]]
 
@@ -41,11 +42,51 @@ def decode(result: Entries, config: LabelConfig | None, shape: Shape) -> tuple[R
     return tuple(region for region in regions if not _boxes_a_mask(region, regions, config))
 
 
+def decode_unfinished(
+    result: Entries, config: LabelConfig | None, shape: Shape, regions: Sequence[Region]
+) -> tuple[tuple[Region, ...], tuple[KeyPoint, ...]]:
+    """What marks an object without being one of the decoded `regions`, as areas and points. Neither is an absence.
+
+    These are areas with no label or an unknown one, key points, open lines, and prompts whose suggestion was not
+    accepted. Where the label is not known it is empty.
+    """
+    areas, points = [], []
+    with well_formed("the annotation"):
+        for entries in group_by_region(result, config):
+            stored = stored_labels(entries)
+            label = next(filter(None, (config.meaning(*key) if config else key[1] for key in stored)), "")
+            if drawn := next((entry for entry in entries if has_area(entry["value"])), None):
+                prompts = config is not None and drawn.get("from_name") in config.prompt_controls
+                if (prompts or not _labels(entries, config)) and (mask := _read(drawn, shape)):
+                    answered = is_rectangle(drawn["value"]) and any(_holds(mask, r.mask) for r in regions)
+                    areas += [] if answered else [Region(label, mask)]
+            value = entries[0]["value"]
+            spots = [value] if "x" in value and not drawn else [] if value.get("closed") else value.get("vertices")
+            if spots and entries[0].get("is_positive", True):
+                x, y = to_pixels([(spot["x"], spot["y"]) for spot in spots], shape)[len(spots) // 2].tolist()
+                points.append(KeyPoint(label, min(max(x, 0), shape[1] - 1), min(max(y, 0), shape[0] - 1)))
+    return tuple(areas), tuple(points)
+
+
 def labels_in(result: Entries) -> list[str]:
     """The labels on a result's areas, as stored."""
     with well_formed("the annotation"):
         areas = (group for group in group_by_region(result, None) if any(has_area(e["value"]) for e in group))
         return list(dict.fromkeys(label for entries in areas for label in _labels(entries, None)))
+
+
+def with_former_names(config: LabelConfig, names: Mapping[str, Iterable[str]]) -> LabelConfig:
+    """A config that also reads each label under its other `names`, as older annotations store it."""
+    former = {(control, name): label for (control, _), label in config.meanings.items() for name in names[label]}
+    unused = {key: label for key, label in former.items() if config.meaning(*key) is None}
+    return replace(config, meanings={**config.meanings, **unused})
+
+
+def labels_used(result: Entries, config: LabelConfig) -> set[str]:
+    """The config's labels on anything in a result."""
+    with well_formed("the annotation"):
+        stored = (key for entries in group_by_region(result, config) for key in stored_labels(entries))
+        return {label for key in stored if (label := config.meaning(*key))}
 
 
 def id_prefixes(result: Entries) -> list[str]:
@@ -121,3 +162,8 @@ def _boxes_a_mask(box: Region, regions: Sequence[Region], config: LabelConfig | 
         return False
     masks = (region.mask for region in regions if region.label == box.label and not region.box_only)
     return any(mask.overlap(box.mask) >= 0.5 * mask.area for mask in masks)
+
+
+def _holds(box: Mask, mask: Mask) -> bool:
+    """Whether a mask is the object that a box was drawn around."""
+    return Mask.from_box(mask.shape, mask.xyxy).iou(box) >= 0.5

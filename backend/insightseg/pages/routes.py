@@ -1,7 +1,7 @@
 """The pages' addresses and forms. The server in front checks the password, Host and Origin."""
 
 from collections.abc import Callable, Coroutine, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
@@ -11,7 +11,7 @@ from fastapi.routing import APIRoute
 
 from insightseg.pages import views
 from insightseg.pages.catalogue import describe, memory_names
-from insightseg.pages.purge import purge_image
+from insightseg.service.erasing import delete_memory, purge_image
 from insightseg.service.overview import failed_jobs, retry_job
 from insightseg.settings import Settings
 from insightseg_core.errors import InputError, InsightSegError
@@ -31,7 +31,7 @@ _NOTICES = {
     "pause": "Learning is paused.",
     "resume": "Learning has resumed.",
     "require-approval": "New insights now wait for approval.",
-    "waive-approval": "New insights are now used at once.",
+    "waive-approval": "Insights are now used at once. Those that were pending wait again if you require approval.",
     "exclude": "That annotator's episodes no longer count.",
     "include": "That annotator's episodes count again.",
     "rename-label": "The label is renamed. Rename it in the project's labelling config too.",
@@ -75,15 +75,16 @@ _Form = Annotated[dict[str, str], Depends(_read_form)]
 def build_router(database: Database) -> APIRouter:
     router = APIRouter(prefix="/memories", route_class=_PageRoute)
 
-    @cache
+    opened = cache(partial(Memory, database))
+
     def memory_of(name: str) -> Memory:
         if name not in memory_names(database):
             raise _NotFound(f"there is no memory {name!r}")
-        return Memory(database, name)
+        return opened(name)
 
     @router.get("")
     def index() -> Response:
-        return HTMLResponse(views.index_page([describe(memory_of(name)) for name in memory_names(database)]))
+        return HTMLResponse(views.index_page([describe(opened(name)) for name in memory_names(database)]))
 
     @router.get("/{name}")
     def memory_page(name: str, done: str = "") -> Response:
@@ -121,6 +122,14 @@ def build_router(database: Database) -> APIRouter:
         _run(actions, action)
         page = f"/insights/{found}?done={action}" if "stay" in form else f"?done={action}#insight-{found}"
         return RedirectResponse(views.address(name) + page, 303)
+
+    @router.post("/{name}/delete")
+    def delete(name: str, form: _Form) -> Response:
+        memory = memory_of(name)
+        if form.get("name") != name:
+            raise InputError("deleting a memory cannot be undone: type its name to confirm it")
+        delete_memory(memory, Settings.load().home)
+        return RedirectResponse("/memories", 303)
 
     @router.post("/{name}/{action}")
     def steer_memory(name: str, action: str, form: _Form) -> Response:

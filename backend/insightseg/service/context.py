@@ -13,6 +13,7 @@ from insightseg.label_studio.fetch import ImageFetcher
 from insightseg.label_studio.settings import LabelStudioSettings
 from insightseg.service import orders
 from insightseg.service.gate import Gate
+from insightseg.service.label_dates import LabelDates
 from insightseg.service.projects import Project, Projects
 from insightseg.service.schema import migrate
 from insightseg.service.served import Grade, ServedPredictions
@@ -44,6 +45,7 @@ class Context:
         self.queue = Queue(database, self.settings.lease_seconds, on_job)
         self.projects = Projects(database, engine.name, self.settings.version_debounce)
         self.served = ServedPredictions(database)
+        self.label_dates = LabelDates(database)
 
         studio = LabelStudioSettings.load()
         self.studio = studio.client()
@@ -59,6 +61,8 @@ class Context:
     def meet(self, key: str, config: str | None, instructions: str | None = None, memory: str | None = None) -> Project:
         """Record what a message says about a project; None says nothing. Writes only if something is new."""
         known = self.projects.find(key) or self.projects.create(key, config or "", instructions, memory)
+        if config not in (None, known.config):  # first, so that no lesson meets a new label without its date
+            self.label_dates.note_change(key, known.config, config or "")
         project = self.projects.update(known, config, instructions, memory)
         if project.version != known.version:
             self.queue.put(self.after_new_version(project), revive=True)

@@ -7,9 +7,9 @@ from contextlib import suppress
 from insightseg.jobs.model import Job, Priority, jobs
 from insightseg.jobs.queue import jobs_of
 from insightseg.jobs.runner import NotNow
-from insightseg.label_studio.annotations import decode, id_prefixes
+from insightseg.label_studio.annotations import decode, decode_unfinished, id_prefixes, with_former_names
 from insightseg.label_studio.client import LabelStudioError, NotFoundError
-from insightseg.label_studio.config import parse_config
+from insightseg.label_studio.config import LabelConfig, parse_config
 from insightseg.label_studio.messages import Annotation, Task
 from insightseg.service import orders
 from insightseg.service.context import Context, policy_of
@@ -19,7 +19,10 @@ from insightseg.service.projects import DAY, Project
 from insightseg.service.served import Served
 from insightseg_core.episodes import Origin, Review
 from insightseg_core.errors import InputError
+from insightseg_core.memory.memory import Memory, memories_with
 from insightseg_core.memory.steering import Steering
+
+_SAME_SAVE = 1.0  # seconds: Label Studio stamps a new annotation's two times one after the other
 
 
 def episode_key(project: str, annotation: int | str) -> str:
@@ -40,34 +43,43 @@ def learn(context: Context, project: Project, job: Job) -> str:
     if project.lessons is None:
         context.settle(project)
     if not annotation.reviewed:
-        memory.retract(key, tombstone=False)  # it may have been a real annotation before, and be one again
+        for holder in _holders(context, key):  # it may have been a real annotation before, and be one again
+            holder.retract(key, tombstone=False)
         return "skipped"
 
     fresh = job.priority is Priority.LESSON
-    config, policy = parse_config(project.config), policy_of(project)
+    config = config_with_former_names(context, project)
     picture = (context.open_images if fresh else context.batch_images).picture(task, config)
     try:
         submitted = decode(annotation.result, config, picture.shape)
+        ignored, points = decode_unfinished(annotation.result, config, picture.shape, submitted)
     except InputError as error:
         raise InputError(f"annotation {annotation.id} of {task.name}: {error}") from error
     served = _baseline(context, project, task, annotation)
     shown = served.shown if served and served.image == picture.digest else None
+    seen = {region.label for region in (*submitted, *(shown.regions if shown else ()))}
+    if not (labels := _labels_answered(context, project, annotation, seen, fresh=fresh)):
+        return "older than every label"
+    review = Review(origin, picture, policy_of(project).only(labels), submitted, shown, ignored, points)
     if context.has_vlm and not job.payload["asked"] and not context.allow_background_vlm(project):
         reason = "today's INSIGHTSEG_BACKGROUND_VLM_IMAGES are used up; Start Training learns the rest now"
         raise NotNow(reason, DAY - time.time() % DAY)
 
     name_annotators(context, project, [annotation.teacher])
     with context.gate.slot(Lane.LESSON if fresh else Lane.BATCH):
-        context.engine.learn(Review(origin, picture, policy, submitted, shown), memory)
+        context.engine.learn(review, memory)
         # A run of lessons is followed by one refit, not by one for each.
         if fresh and not context.queue.count_due(jobs_of(project.key, Kind.LEARN) & (jobs.c.priority == job.priority)):
             context.settle(context.projects[project.key])
-            context.engine.warm(memory)
+            context.engine.warm(memory, policy_of(project), models=False)
     return "learned"
 
 
 def retract(context: Context, project: Project, job: Job) -> str:
-    context.memory(project.memory).retract(episode_key(project.key, job.payload["annotation"]))
+    """From every memory that has learned the annotation, since the project may have used another before."""
+    key = episode_key(project.key, job.payload["annotation"])
+    for memory in {context.memory(project.memory), *_holders(context, key)}:
+        memory.retract(key)
     context.settle(project)
     return "retracted"
 
@@ -83,6 +95,34 @@ def name_annotators(context: Context, project: Project, teachers: Iterable[str])
         with suppress(LabelStudioError, NotFoundError):
             if studio := context.studio_of(project):
                 Steering(memory).name(teacher, studio.email_of(teacher) or teacher, keys)
+
+
+def config_with_former_names(context: Context, project: Project) -> LabelConfig:
+    return with_former_names(parse_config(project.config), _names(context, project))
+
+
+def _names(context: Context, project: Project) -> dict[str, list[str]]:
+    return context.memory(project.memory).controls().all_names(parse_config(project.config).labels, time.time())
+
+
+def _labels_answered(
+    context: Context, project: Project, annotation: Annotation, seen: set[str], *, fresh: bool
+) -> set[str]:
+    """Those that it has or was served, and those that existed when it was first submitted.
+
+    An update is no answer about a label that was added since: people update to fix one region.
+    """
+    names = _names(context, project)
+    created = annotation.created_at.timestamp() if annotation.created_at else annotation.time or time.time()
+    uses = [(label, annotation.time or created) for label in seen]
+    if fresh and annotation.time - created < _SAME_SAVE:  # just submitted, so under the config that is known now
+        uses += [(label, created) for label in names]
+    context.label_dates.note_use(project.key, uses)
+    return (seen & names.keys()).union(context.label_dates.on_offer(project.key, names, created))
+
+
+def _holders(context: Context, key: str) -> list[Memory]:
+    return [context.memory(name) for name in memories_with(context.database, key)]
 
 
 def _baseline(context: Context, project: Project, task: Task, annotation: Annotation) -> Served | None:

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import and_, delete, func, select
+from sqlalchemy import and_, func, select
 
 from insightseg.jobs.model import State, jobs
 from insightseg.jobs.queue import PENDING, Condition, Queue
-from insightseg.service import orders
-from insightseg.service.schema import migrate, projects, served
+from insightseg.service.schema import migrate, projects
 from insightseg_core.memory.database import Database
 
 
@@ -51,15 +50,6 @@ def failed_jobs(database: Database, memory: str) -> list[FailedJob]:
 def retry_job(database: Database, memory: str, id: int) -> bool:
     """False if the memory has no such failed job."""
     return 0 < id < 2**63 and Queue(migrate(database)).retry(and_(jobs.c.id == id, _of(memory))) > 0
-
-
-def forget_image(database: Database, digest: str) -> None:
-    """Drop the predictions that were served for an image, and unfinished lessons that hold its task's data."""
-    tasks = select(served.c.project, served.c.task).where(served.c.image == digest).distinct()
-    with migrate(database).write() as connection:
-        for project, task in connection.execute(tasks).all():
-            connection.execute(delete(jobs).where(orders.lessons_of(project, task)))
-        connection.execute(delete(served).where(served.c.image == digest))
 
 
 def _of(memory: str) -> Condition:

@@ -1,12 +1,19 @@
 """Jobs that find what webhooks did not tell: Label Studio sends an event once, and only while it is connected."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 from insightseg.jobs.model import Job, Priority, jobs
 from insightseg.jobs.queue import jobs_of
+from insightseg.label_studio.annotations import labels_used
+from insightseg.label_studio.messages import Task
 from insightseg.service import orders
 from insightseg.service.context import Context
-from insightseg.service.learning import episode_key, name_annotators
+from insightseg.service.learning import config_with_former_names, episode_key, name_annotators
 from insightseg.service.projects import Project
 from insightseg_core.episodes import Origin
+from insightseg_core.errors import InputError
+from insightseg_core.memory.memory import origins_under
 
 _PAGE = 50  # tasks to a job, so that a lesson never waits for a whole project to be read
 
@@ -24,7 +31,7 @@ def reconcile(context: Context, project: Project, job: Job) -> str:
 
     # Read before Label Studio is: an annotation that is in memory and then not there has been deleted.
     memory, prefix = context.memory(project.memory), episode_key(project.key, "")
-    origins = [origin for key, origin in memory.origins().items() if key.startswith(prefix)]
+    origins = origins_under(context.database, prefix)  # also in a memory that the project used before
     learned: dict[int, list[int]] = {}
     for origin in origins:
         learned.setdefault(int(origin.task), []).append(int(origin.key.removeprefix(prefix)))
@@ -49,8 +56,10 @@ def compare(context: Context, project: Project, job: Job) -> str:
     if studio is None:
         return "not in Label Studio"
     learned, memory = dict(job.payload["learned"]), context.memory(project.memory)
+    tasks = list(studio.tasks(project.number, ids=list(learned)))
+    _note_labels(context, project, tasks)
     wanted = []
-    for task in studio.tasks(project.number, ids=list(learned)):
+    for task in tasks:
         deleted = set(learned[task.id]) - {annotation.id for annotation in task.annotations}
         wanted += [orders.retract(project.key, annotation) for annotation in deleted]
         wanted += [
@@ -63,3 +72,12 @@ def compare(context: Context, project: Project, job: Job) -> str:
     if job.payload["asked"]:
         context.queue.hasten(jobs_of(project.key, orders.Kind.LEARN) & jobs.c.subject.in_([j.subject for j in wanted]))
     return f"{len(wanted)} missed"
+
+
+def _note_labels(context: Context, project: Project, tasks: Sequence[Task]) -> None:
+    """Pages are compared before their lessons run, so that each lesson knows how old the labels are."""
+    uses, config = [], config_with_former_names(context, project)
+    for annotation in (annotation for task in tasks for annotation in task.annotations):
+        with suppress(InputError):  # its lesson will say what is wrong
+            uses += [(label, annotation.time) for label in labels_used(annotation.result, config)]
+    context.label_dates.note_use(project.key, uses)

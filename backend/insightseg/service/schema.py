@@ -3,7 +3,7 @@
 from pathlib import Path
 from weakref import WeakSet
 
-from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, String, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text
 
 from insightseg_core.memory.database import Database
 
@@ -43,6 +43,16 @@ served = Table(
     Column("prediction", JSON, nullable=False),
     Index("served_task", "project", "task"),
     Index("served_image", "image"),
+)
+
+label_dates = Table(
+    "label_dates",
+    metadata,
+    Column("project", String(64), primary_key=True),
+    Column("label", Text, primary_key=True),  # its `label_key`
+    # When the label was seen being added, if `exact`. Otherwise the earliest time at which it surely existed.
+    Column("since", Double, nullable=False),
+    Column("exact", Boolean, nullable=False),
 )
 
 _migrated: WeakSet[Database] = WeakSet()

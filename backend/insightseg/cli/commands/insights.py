@@ -11,6 +11,7 @@ import typer
 
 from insightseg.cli.terminal import err, out, plain, progress
 from insightseg.files.options import MemoryName
+from insightseg.wording import count
 from insightseg_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -186,8 +187,8 @@ def export(
         else:
             with progress() as bar:
                 task = bar.add_task("Exporting")
-                count = export_memory(steering.memory, file, lambda done, n: bar.update(task, completed=done, total=n))
-            _say(f"Episodes written to {file}, with their images: {count}.")
+                number = export_memory(steering.memory, file, lambda done, n: bar.update(task, completed=done, total=n))
+            _say(f"Episodes written to {file}, with their images: {number}.")
 
 
 @insights.command("import")
@@ -195,21 +196,26 @@ def import_(
     file: Annotated[Path, typer.Argument(help="A file that `insights export` wrote.")],
     memory: MemoryName = "default",
     merge: Annotated[bool, typer.Option("--merge", help="Add to a memory that already has episodes.")] = False,
-    recompute: Annotated[bool, typer.Option("--recompute", help="Trust none of the file's evidence.")] = False,
+    recompute: Annotated[
+        bool, typer.Option("--recompute/--trust", help="Derive the evidence from the images, or use the file's own.")
+    ] = True,
 ) -> None:
     """Read an exported memory."""
     from insightseg_core.memory.transfer import import_memory
 
     with _steering(memory, must_exist=False) as steering, progress() as bar:
         task = bar.add_task("Checking and importing")
-        count = import_memory(
+        number = import_memory(
             steering.memory,
             file,
             merge=merge,
             recompute=recompute,
             report=lambda done, n: bar.update(task, completed=done, total=n),
         )
-    _say(f"Episodes imported into memory {memory!r}: {count}.")
+    later = " Their evidence will be derived from their images when the memory is first used." * (
+        recompute and number > 0
+    )
+    _say(f"Episodes imported into memory {memory!r}: {number}.{later}")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
@@ -235,15 +241,16 @@ def require_approval(
     """Keep new insights out of use until they are approved."""
     with _steering(memory, must_exist=not create) as steering:
         steering.require_approval(switch is Switch.ON)
-    _say("New insights wait for approval." if switch is Switch.ON else "New insights are used at once.")
+    off = "Insights are used at once. Those that were pending wait again if you switch approval on."
+    _say("New insights wait for approval." if switch is Switch.ON else off)
 
 
 @insights.command(rich_help_panel=_CONTROLS)
 def exclude(annotator: Annotator, memory: MemoryName = "default") -> None:
     """Stop counting an annotator's episodes, past and future."""
     with _steering(memory) as steering:
-        count = steering.exclude(annotator)
-    _say(f"Excluded {annotator}. Their episodes so far: {count or 'none, so check the name in `insights status`'}.")
+        number = steering.exclude(annotator)
+    _say(f"Excluded {annotator}. Their episodes so far: {number or 'none, so check the name in `insights status`'}.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
@@ -269,7 +276,7 @@ def purge(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
     """Erase an image with all that came from it, and never learn from it again."""
-    from insightseg.pages.purge import purge_image
+    from insightseg.service.erasing import purge_image
     from insightseg.settings import Settings
     from insightseg_core.images import SUFFIXES, read_picture
 
@@ -278,8 +285,25 @@ def purge(
         digest = read_picture(image).digest if is_file else steering.find_image(image)
         if not yes:
             typer.confirm(plain(f"Purge {image} from memory {memory!r}? This cannot be undone"), abort=True)
-        count = purge_image(steering.memory, Settings.load().home, digest)
-    _say(f"Purged {image}. Episodes erased: {count}.")
+        number = purge_image(steering.memory, Settings.load().home, digest)
+    _say(f"Purged {image}. Episodes erased: {number}.")
+
+
+@insights.command(rich_help_panel=_CONTROLS)
+def delete(
+    memory: Annotated[str, typer.Option(help="The name of the memory.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
+    """Erase a whole memory: its images, lessons and decisions, and what was served to its projects."""
+    from insightseg.service.erasing import delete_memory
+    from insightseg.settings import Settings
+
+    with _steering(memory) as steering:
+        held = count(len(steering.memory.origins()), "episode")
+        if not yes:
+            typer.confirm(plain(f"Delete memory {memory!r}, which has {held}? This cannot be undone"), abort=True)
+        delete_memory(steering.memory, Settings.load().home)
+    _say(f"Deleted memory {memory!r}, with {held}. A project that is still connected to it starts anew.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)

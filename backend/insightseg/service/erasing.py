@@ -1,0 +1,41 @@
+"""Erasing an image, or a whole memory, from everywhere that the application keeps something of it.
+
+The memory itself goes last, so that an erasure which failed can be repeated.
+"""
+
+from pathlib import Path
+
+from sqlalchemy import delete, select
+
+from insightseg.jobs.model import jobs
+from insightseg.service import orders
+from insightseg.service.schema import label_dates, migrate, projects, served
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.steering import Steering
+from insightseg_core.perception.cache import Cache, fits_subject
+
+
+def purge_image(memory: Memory, home: Path, digest: str) -> int:
+    """Gives the number of episodes erased. Projects that use other memories keep what they have of the image."""
+    own = (served.c.image == digest) & served.c.project.in_(
+        select(projects.c.key).where(projects.c.memory == memory.name)
+    )
+    with migrate(memory.database).write() as connection:
+        for project, task in connection.execute(select(served.c.project, served.c.task).where(own).distinct()).all():
+            connection.execute(delete(jobs).where(orders.lessons_of(project, task)))  # they hold the task's data
+        connection.execute(delete(served).where(own))
+    Cache(home / "cache", 0).forget(digest, fits_subject(memory.name))
+    return Steering(memory).purge(digest)
+
+
+def delete_memory(memory: Memory, home: Path) -> None:
+    """With all that is kept of the projects that use it. One that is still connected then starts anew."""
+    keys = select(projects.c.key).where(projects.c.memory == memory.name)
+    images = {record.image for record in memory.account().records}
+    with migrate(memory.database).write() as connection:
+        images.update(connection.scalars(select(served.c.image).where(served.c.project.in_(keys))))
+        for table in (jobs, served, label_dates):
+            connection.execute(delete(table).where(table.c.project.in_(keys)))
+        connection.execute(delete(projects).where(projects.c.memory == memory.name))
+    Cache(home / "cache", 0).forget(*images, fits_subject(memory.name))
+    Steering(memory).delete()
