@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import io
+import logging
 import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from pi_heif import register_heif_opener
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
+from insightseg_core.deep_images import eight_bit, read_tiff
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.limits import MAX_IMAGE_BYTES, MAX_PIXELS, check_pixels
 from insightseg_core.masks import Box, Shape, Window
@@ -21,8 +28,13 @@ WORKING_SIDE = 1344
 """The longest side that models and memory see. Larger images are reduced, and their masks enlarged at the end."""
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
-_UNREADABLE = frozenset({".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".jp2", ".jxl"})
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+SUFFIXES |= {".heic", ".heif", ".hif"}
+_UNREADABLE = frozenset({".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".jp2", ".jxl"})
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
+
+register_heif_opener()
+for _decoder in ("PIL.TiffImagePlugin", "tifffile"):  # they log faults without the file's name; our errors have it
+    logging.getLogger(_decoder).setLevel(logging.CRITICAL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +47,11 @@ class Picture:
     """The full, upright size. Masks enter and leave the engine at this size."""
     pixels: NDArray[np.uint8]
     """Height x width x RGB, upright, at working resolution."""
+
+    @cached_property
+    def checksum(self) -> int:
+        """Of the pixels. Caches need it beside `digest`, as another version may have decoded the file differently."""
+        return zlib.crc32(self.pixels.tobytes())
 
     @property
     def working_shape(self) -> Shape:
@@ -88,12 +105,8 @@ def read_image_bytes(path: Path) -> bytes:
 
 def decode_picture(data: bytes, name: str) -> Picture:
     """Decode the first frame, upright by EXIF, with transparency shown over white."""
-    _check_bytes(len(data), name)
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-    try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    with open_image(data, name) as image:
         width, height = image.size
-        check_pixels(height, width, name)
         scale = min(1.0, WORKING_SIDE / max(width, height))
         working = max(1, round(width * scale)), max(1, round(height * scale))
         # Pillow reports a TIFF's size as already turned.
@@ -101,15 +114,37 @@ def decode_picture(data: bytes, name: str) -> Picture:
         image.draft(None, working)  # a large JPEG decodes several times faster at a fraction of its size
         ImageOps.exif_transpose(image, in_place=True)
         pixels = to_rgb(image, shrink=max(image.size) // WORKING_SIDE)
+    if turned:
+        width, height, working = height, width, (working[1], working[0])
+    return Picture(name, hashlib.sha256(data).hexdigest(), (height, width), resize(pixels, (working[1], working[0])))
+
+
+@contextmanager
+def open_image(data: bytes, name: str) -> Iterator[Image.Image]:
+    """The image in 8 bits, not yet upright; `format` is None if it had to be scaled. Failures become `InputError`."""
+    _check_bytes(len(data), name)
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    try:
+        yield _open(data, name)
+    except (InputError, MemoryError):
+        raise
     except Image.DecompressionBombError as error:
         raise LimitError(f"{name} has too many pixels; the limit is {MAX_PIXELS // 10**6} megapixels") from error
     except UnidentifiedImageError as error:
         raise InputError(f"{name} is not an image in a supported format ({', '.join(_FORMATS)})") from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except Exception as error:  # the decoders share no class of error
         raise InputError(f"{name} is a damaged image: {error}") from error
-    if turned:
-        width, height, working = height, width, (working[1], working[0])
-    return Picture(name, hashlib.sha256(data).hexdigest(), (height, width), resize(pixels, (working[1], working[0])))
+
+
+def _open(data: bytes, name: str) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    except UnidentifiedImageError:
+        if data.startswith(tuple(TiffImagePlugin.PREFIXES)):
+            return read_tiff(data, name)
+        raise
+    check_pixels(image.height, image.width, name)
+    return eight_bit(image, data, name)
 
 
 def resize(pixels: NDArray[np.uint8], shape: Shape) -> NDArray[np.uint8]:
@@ -130,11 +165,6 @@ def _check_bytes(size: int, name: str) -> None:
 
 def to_rgb(image: Image.Image, shrink: int = 1) -> NDArray[np.uint8]:
     """Eight-bit RGB. Shrinking by a whole factor on the way keeps a huge image from being copied at full size."""
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        values = np.nan_to_num(np.asarray(image))
-        image = Image.fromarray((values.clip(0) * 255 / max(values.max(), 1)).astype(np.uint8))
     mode = "RGBA" if image.has_transparency_data else "RGB"
     image = image if image.mode == mode else image.convert(mode)
     if shrink > 1:

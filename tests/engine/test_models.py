@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import skimage
+import tifffile
 import torch
 import transformers
 from PIL import Image
@@ -64,6 +66,21 @@ def test_torch_and_openvino_agree(fast, home):
     assert (ours * theirs).sum(axis=2).mean() > 0.99
     ours, theirs = (side.masks(picture, [side.detect(picture, ["cat"])[0].xyxy])[0] for side in (fast, plain))
     assert ours.iou(theirs) > 0.95
+
+
+def test_a_deep_photo_gives_the_objects_of_the_8_bit_one(fast, tmp_path):
+    photo = read_picture(PHOTOS / "coffee.png").pixels.clip(10, 230)  # so that scaling by its range changes it
+    Image.fromarray(photo).save(tmp_path / "8.png")
+    (tmp_path / "10.png").write_bytes(imagecodecs.png_encode(photo.astype(np.uint16) * 4))
+    tifffile.imwrite(tmp_path / "signed.tif", photo.astype(np.int16) * 16 - 2048, photometric="rgb")
+
+    def cups(name):
+        found = fast.detect(read_picture(tmp_path / name), ["Cup"])
+        return [Mask.from_box(photo.shape[:2], one.xyxy) for one in found if one.score > 0.5]
+
+    (wanted,) = cups("8.png")
+    for name in ("10.png", "signed.tif"):
+        assert [cup.iou(wanted) > 0.95 for cup in cups(name)] == [True]
 
 
 def test_labels_find_their_classes(fast):

@@ -30,7 +30,8 @@ def test_every_sample_format_is_read_as_a_viewer_shows_it(run):
         name, image = path.relative_to(folder), ImageOps.exif_transpose(Image.open(path))
         assert sizes[name.as_posix()] == image.size
         if image.mode.startswith("I"):
-            image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
+            values = np.asarray(image, float)
+            image = Image.fromarray(((values - values.min()) * 255 / np.ptp(values)).astype(np.uint8))
         viewed = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
         ours = Image.open(
             next(p for p in (Path("seen", name.with_suffix(".jpg")), Path(f"seen/{name}.jpg")) if p.exists())

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from insightseg_core.images import decode_picture, encode_jpeg, read_image_bytes, to_rgb
+from insightseg_core.images import decode_picture, encode_jpeg, open_image, read_image_bytes, to_rgb
 
 SAMPLE_LABELS = ("Person", "Cat", "Cup", "Spoon")
 
@@ -28,13 +28,16 @@ def write_samples(folder: Path) -> Path:
 def for_browser(file: Path) -> tuple[str, bytes]:
     """A name and content that Label Studio accepts and a browser shows. Raises InputError for a broken image."""
     data = read_image_bytes(file)
-    decode_picture(data, str(file))
-    image = Image.open(io.BytesIO(data))
     stem = file.stem.encode(errors="replace").decode()[:60]  # Label Studio cuts a long name anywhere
-    if suffixes := _UPLOADED_AS.get(image.format or ""):
-        return stem + (file.suffix if file.suffix.lower() in suffixes else suffixes[0]), data
+    with open_image(data, str(file)) as image:
+        if suffixes := _UPLOADED_AS.get(image.format or ""):
+            decode_picture(data, str(file))
+            return stem + (file.suffix if file.suffix.lower() in suffixes else suffixes[0]), data
+        pixels = to_rgb(ImageOps.exif_transpose(image))
+    if image.format == "HEIF":  # a phone's photo, which as a PNG would be many times as large
+        return f"{stem}.jpg", encode_jpeg(pixels, quality=95)
     converted = io.BytesIO()
-    Image.fromarray(to_rgb(ImageOps.exif_transpose(image))).save(converted, "PNG", compress_level=1)
+    Image.fromarray(pixels).save(converted, "PNG", compress_level=1)
     return f"{stem}.png", converted.getvalue()
 
 
