@@ -16,7 +16,7 @@ from scipy.special import expit, softmax
 from insightseg_core.arrays import Arrays, Floats
 from insightseg_core.boxes import ious
 from insightseg_core.images import resize
-from insightseg_core.perception.runtime import Runtime, inference, loading, pretrained
+from insightseg_core.perception.runtime import Runtime, exclusive, inference, loading, pretrained
 
 # Pixels in each view. The first is DETR's usual size; the second is mirrored, with its shadows lifted. What only one
 # of them sees is seldom real.
@@ -76,7 +76,9 @@ class OpenDetector:
             import transformers
 
             model = pretrained(transformers.AutoModelForZeroShotObjectDetection, self._model)
-            return model.to(self._runtime.device).eval(), transformers.AutoProcessor.from_pretrained(self._model)
+            with exclusive(self._runtime):
+                model.to(self._runtime.device).eval()
+            return model, transformers.AutoProcessor.from_pretrained(self._model)
 
     def detect(self, pixels: NDArray[np.uint8], names: Sequence[str]) -> Arrays:
         with self._busy:
@@ -89,9 +91,9 @@ class OpenDetector:
                 inputs = processor(images=pixels.copy(), text=texts, truncation=True, return_tensors="pt")
                 with inference(self._runtime):
                     found = model(**inputs.to(self._runtime.device))
-                logits = found.logits[0] if family in _OPEN_CUTS else found.logits[0].amax(dim=1, keepdim=True)
-                scores += list(logits.float().sigmoid().cpu().numpy().T)
-                boxes += [found.pred_boxes[0].float().cpu().numpy()] * len(texts)
+                    logits, cxcywh = (output[0].float().cpu().numpy() for output in (found.logits, found.pred_boxes))
+                scores += list(expit(logits if family in _OPEN_CUTS else logits.max(axis=1, keepdims=True)).T)
+                boxes += [cxcywh] * len(texts)
         height, width = pixels.shape[:2]
         frame = [max(height, width)] * 4 if family == "owlv2" else [width, height] * 2  # OWLv2 pads to a square
         cut = _OPEN_CUTS.get(family, _GROUNDING_CUT)

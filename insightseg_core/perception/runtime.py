@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import logging
 import sys
 import threading
 import warnings
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from insightseg_core.perception.networks import Blueprint
 
 _REVISION = 1  # of networks.py; raising it converts the models again
+_MPS = threading.Lock()  # torch aborts the process when two threads use MPS at once
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -112,14 +116,17 @@ class Torch(_Loader):
 
         if self.device != "cpu" and not getattr(torch, self.device).is_available():
             raise ModelError(f"torch finds no {self.device} device here; set INSIGHTSEG_DEVICE to auto or cpu")
+        if self.device == "cuda" and (fault := _cuda_fault()):
+            raise ModelError(f"{fault}, or set INSIGHTSEG_DEVICE to auto or cpu")
         with loading(model):
             blueprint = _build(kind, model)
-            module = blueprint.module.to(self.device)
+            with exclusive(self):
+                module = blueprint.module.to(self.device)
 
         def run(*inputs: NDArray[Any]) -> list[Floats]:
             with inference(self):
-                outputs = module(*(torch.tensor(array, device=self.device) for array in inputs))
-            return [output.float().cpu().numpy() for output in outputs]
+                tensors = (torch.tensor(array, device=self.device) for array in inputs)
+                return [output.float().cpu().numpy() for output in module(*tensors)]
 
         return Network(run, blueprint.facts)
 
@@ -168,14 +175,19 @@ class OpenVino(_Loader):
         return Network(run, json.loads(facts.read_text(encoding="utf-8")))
 
 
+def exclusive(runtime: Runtime) -> contextlib.AbstractContextManager[object]:
+    """To hold around all work on a runtime's device, copies to and from it included."""
+    return _MPS if runtime.device == "mps" else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def inference(runtime: Runtime) -> Iterator[None]:
-    """Run torch code at a runtime's precision."""
+    """Run torch code at a runtime's precision, and alone if its device needs that."""
     import torch
 
     half = runtime.precision != "float32"
     cast = torch.autocast(runtime.device, getattr(torch, runtime.precision)) if half else contextlib.nullcontext()
-    with torch.inference_mode(), cast:
+    with exclusive(runtime), torch.inference_mode(), cast:
         yield
 
 
@@ -211,4 +223,20 @@ def _best_device() -> str:
         return "cpu"  # no GPU driver, so the seconds that importing torch takes are saved
     import torch
 
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if not torch.cuda.is_available():
+        return "mps" if torch.backends.mps.is_available() else "cpu"
+    if fault := _cuda_fault():
+        logger.warning("Using the CPU: %s", fault)
+    return "cpu" if fault else "cuda"
+
+
+def _cuda_fault() -> str | None:
+    """Why no kernel runs on the card. torch calls a card available even if its build has no code for it."""
+    import torch
+
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+        return f"torch {torch.__version__} cannot run on this GPU ({cause}); install a build of torch that supports it"
+    return None
