@@ -17,6 +17,7 @@ from insightseg_core.agents.vlm.prompting import quoted
 from insightseg_core.agents.vlm.provider import Photo
 from insightseg_core.agents.vlm.schema import AnyBox, Label, Numbered, OwnBox, Scope
 from insightseg_core.boxes import ious, stack
+from insightseg_core.corrections import Kind
 from insightseg_core.episodes import Source
 from insightseg_core.guidelines import Policy
 from insightseg_core.images import Picture
@@ -29,6 +30,14 @@ if TYPE_CHECKING:
 
 _ZOOM = 2
 _SAME_OBJECT = 0.5  # IoU of two boxes from different views
+_EXAMPLES_SHOW = {
+    Kind.MISSED: "wanted: objects that must be labelled {label}",
+    Kind.FALSE: "unwanted: objects that must not be labelled {label}",
+    Kind.RELABELLED: "objects that must be labelled {label}, and not {previous}",
+    Kind.PART_ADDED: "wanted: parts that belong in a mask of {label}",
+    Kind.PART_ERASED: "unwanted: parts that must stay out of a mask of {label}",
+    Kind.BOUNDARY: "wanted: objects labelled {label}, whose outline was corrected",
+}
 
 _InsightNumbers = list[Annotated[int, Numbered("insight")]]
 
@@ -72,10 +81,13 @@ class VlmWorker:
         whole = View.of(self.vlm.convention, picture)
         insights = sorted(recalled.for_prompt(), key=lambda insight: insight.id)  # their ranking asks nothing new
         lessons = self._lessons(insights, recalled)
-        task = quoted(labels=policy.labels, rules=numbered_rules(self.context.rules_for(calls, picture, policy, whole)))
+        rules = numbered_rules(self.context.rules_for(calls, picture, policy, whole))
 
         def look(view: View) -> _Findings:
             scope = Scope(view, policy, {"insight": len(insights)})
+            sizes = {"photograph": _full_size(picture, whole.window)}
+            sizes |= {"close_up": _full_size(picture, view.window)} if view is not whole else {}
+            task = quoted(labels=policy.labels, rules=rules, **sizes)
             return calls.ask("worker", _Findings, scope, *lessons, view.photo(picture.pixels), task)
 
         found = look(whole)
@@ -95,7 +107,8 @@ class VlmWorker:
         for number, insight in enumerate(insights, 1):
             teacher = "a person" if Source.PERSON in insight.sources else "the supervisor"
             told = {"number": number, "label": insight.label, "text": insight.sentence, "taught_by": teacher}
-            parts.append(quoted(insight=told))
+            shown = _EXAMPLES_SHOW[insight.kind].format(label=insight.label, previous=insight.previous_label)
+            parts.append(quoted(insight=told, examples_show=shown))
             crops = [crop for crop in recalled.crops(insight) if crop]  # a lesson may have been retracted just now
             parts += [Photo(crop, detailed=False, example=True) for crop in crops[: self.examples]]
         return parts
@@ -112,6 +125,12 @@ class VlmWorker:
                 region = outlines.cut(region, box)
             regions.append(replace(region, score=found.confidence / 100, insights=_ids(found.insights, insights)))
         return tuple(sorted(regions, key=lambda region: -region.score))
+
+
+def _full_size(picture: Picture, window: Window) -> dict[str, int]:
+    """In pixels of the file, which are what a rule about size means."""
+    down, across = (full / working for full, working in zip(picture.shape, picture.working_shape, strict=True))
+    return {"width": round((window[2] - window[0]) * across), "height": round((window[3] - window[1]) * down)}
 
 
 def _ids(numbers: Sequence[int], insights: Sequence[Insight]) -> tuple[str, ...]:

@@ -15,6 +15,15 @@ def failure(status, code, message="No.", **headers):
     return Http(status, {"error": {"code": code, "message": message}}, headers)
 
 
+def busy(message):
+    """A 429 as Gemini's Interactions API gives each one."""
+    return failure(429, "too_many_requests", message)
+
+
+def invalid(message):
+    return failure(400, "invalid_request", message)
+
+
 FAILURES = {
     "refusal": (Ending("refused"), errors.VlmRefusalError, "refused to answer.*Not this image", 1),
     "truncated": (Ending("truncated", '{"objects": []}'), errors.VlmTruncatedError, "VLM_MAX_TOKENS", 1),
@@ -22,6 +31,13 @@ FAILURES = {
     "bad Google key": (failure(400, "invalid_request", "API key not valid."), errors.VlmAuthError, "_API_KEY", 1),
     "daily quota": (failure(429, "quota_exceeded"), errors.VlmQuotaError, "quota or credit is spent", 1),
     "no credit": (failure(429, "insufficient_quota"), errors.VlmQuotaError, "quota or credit is spent", 1),
+    "a day": (busy("(limit: 20 requests per day). Please retry in 8h2m7s."), errors.VlmQuotaError, "8h2m7s", 1),
+    "prepaid": (busy("Your prepayment credits are depleted."), errors.VlmQuotaError, "credit is spent", 1),
+    "no quota": (busy("Quota exceeded, limit: 0. Please retry in 59s."), errors.VlmQuotaError, "credit is spent", 1),
+    "thinking": (invalid("Thinking level MINIMAL is not supported."), errors.VlmSetupError, "every image", 1),
+    "schema": (invalid("The schema has too many states."), errors.VlmSetupError, "every image", 1),
+    "country": (invalid("User location is not supported."), errors.VlmSetupError, "every image", 1),
+    "in a list": (Http(400, [{"error": {"message": "Too long."}}]), errors.VlmRequestError, "400: Too long", 1),
     "unpaid": (failure(402, "payment_required"), errors.VlmQuotaError, "HTTP 402", 1),
     "no such model": (failure(404, "model_not_found"), errors.VlmSetupError, "no such model", 1),
     "too long": (failure(400, "invalid_request", "Over the context."), errors.VlmRequestError, "Over the context", 1),
@@ -89,7 +105,9 @@ def test_a_malformed_reply_is_pointed_out_and_both_calls_are_counted(server, eng
     assert engine.predict(street(), POLICY).usage.calls == 0
 
 
-@pytest.mark.parametrize("wrapping", ["```json\n{}\n```", "<think>Is {{it}} a person?</think>\n{}", "\n {} "])
+@pytest.mark.parametrize(
+    "wrapping", ["```json\n{}\n```", "<think>Is {{it}} a person?</think>\n{}", "Is it?</think>{}", "\n {} "]
+)
 def test_a_fence_or_thinking_around_the_json_is_no_fault(server, build, wrapping):
     server.script("worker", wrapping.format('{"objects": [{"label": "person", "bbox_2d": [78, 208.4, 273, 833]}]}'))
     (region,) = build("openai:ours").predict(street(), POLICY).regions
@@ -113,6 +131,41 @@ def test_the_server_s_own_wait_is_obeyed(server, engine, waits, reply):
     server.script("worker", reply, seen(WALKER))
     assert engine.predict(street(), POLICY).regions
     assert waits == pytest.approx([17])
+
+
+@pytest.mark.parametrize(
+    ("words", "seconds"),
+    [
+        ("retry in 4.58s.", 4.58),
+        ("retry in 850.5ms.", 0.8505),
+        ("try again in 0m12s", 12),
+        ("retry after 9 seconds", 9),
+    ],
+)
+def test_a_wait_given_only_in_prose_is_obeyed(server, engine, waits, words, seconds):
+    server.script("worker", busy(f"You exceeded your current quota, limit: 20. Please {words}"), seen(WALKER))
+    assert engine.predict(street(), POLICY).regions
+    assert waits == pytest.approx([seconds])
+
+
+def test_a_rate_limit_inside_an_interaction_is_no_refusal(server, build, waits):
+    failed = {"status": "failed", "errors": [{"code": "too_many_requests", "message": "Please retry in 7s."}]}
+    server.script("worker", Http(200, failed), seen(WALKER))
+    assert build("gemini").predict(street(), POLICY).regions
+    assert waits == pytest.approx([7])
+
+
+def test_five_images_rejected_in_a_row_stop_a_batch_whatever_the_words(server, engine):
+    def stops(seed):
+        with pytest.raises(errors.VlmError, match="invalid argument") as raised:
+            engine.predict(street(seed), POLICY)
+        return raised.value.stops_batch
+
+    rejection = invalid("Request contains an invalid argument.")
+    server.script("worker", *[rejection] * 6, seen(WALKER), rejection)
+    assert not any(map(stops, (0, 0, 0, 1, 2, 3)))
+    engine.predict(street(4), POLICY)
+    assert list(map(stops, range(5, 10))) == [False] * 4 + [True]
 
 
 def test_a_long_wait_fails_at_once_and_keeps_other_calls_away_until_it_is_over(server, engine, waits):

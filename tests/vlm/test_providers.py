@@ -75,7 +75,7 @@ def test_the_schema_is_plain_and_strict(server, engine):
     (call,) = server.calls
     entry = call.schema["properties"]["objects"]["items"]
     assert "$ref" not in json.dumps(call.schema) and "prefixItems" not in json.dumps(call.schema)
-    assert entry["required"] == ["label", call.box_key, "confidence", "add", "cut", "insights"]
+    assert entry["required"] == ["label", call.box_key, "confidence", "add", "cut"]
     assert entry["additionalProperties"] is False
     assert entry["properties"]["label"]["enum"] == ["Person", "Car"]
     assert entry["properties"][call.box_key]["minItems"] == entry["properties"][call.box_key]["maxItems"] == 4
@@ -85,7 +85,7 @@ def test_the_schema_allows_only_the_numbers_that_were_given(server, engine):
     server.script("worker", seen(WALKER))
     engine.refine(street(), POLICY)
     worker, critique = (next(iter(call.schema["properties"].values()))["items"]["properties"] for call in server.calls)
-    assert worker["insights"]["maxItems"] == 0
+    assert "insights" not in worker and '"maxItems": 0' not in json.dumps([call.schema for call in server.calls])
     assert critique["region"] == {"type": "integer", "minimum": 0, "maximum": 1}
     assert critique["rule"] == {"type": "integer", "minimum": 0, "maximum": 2}
 

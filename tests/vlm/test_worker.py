@@ -35,6 +35,7 @@ def test_a_large_photo_is_sent_reduced_and_its_masks_come_back_at_full_size(serv
     server.script("worker", seen((336, 252, 672, 756)))
     prediction = build("gemini").predict(picture((RED, (672, 504, 1344, 1512)), shape=(2016, 2688)), POLICY)
     assert server.calls[0].images[0].size == (1344, 1008)
+    assert server.calls[0].data["photograph"] == {"width": 2688, "height": 2016}
     assert prediction.shape == (2016, 2688) and are(prediction.regions, (672, 504, 1344, 1512))
 
 
@@ -87,6 +88,8 @@ def test_small_objects_are_decided_in_a_close_up(server, engine):
     server.script("worker", seen(large, tiny, ghost), close_up)
     prediction = engine.predict(scene, POLICY)
     assert [call.images[-1].size for call in server.calls] == [(900, 600), (720, 720)]
+    assert [call.data.get("close_up") for call in server.calls] == [None, {"width": 360, "height": 360}]
+    assert "enlarged" in server.calls[1].system
     centres = sorted(np.reshape(region.mask.xyxy, (2, 2)).mean(axis=0).tolist() for region in prediction.regions)
     assert np.array(centres) == pytest.approx(np.array([[120, 300], [612, 315], [672, 315]]), abs=3)
     assert prediction.usage.calls == 2
@@ -102,6 +105,9 @@ def test_a_recalled_insight_goes_with_its_crop_and_is_credited(server, engine, m
     (call,) = server.of("worker")
     assert call.data["insight"] == {"number": 1, "label": "Person", "text": insight.sentence, "taught_by": "a person"}
     assert LESSON in insight.sentence and "only where you can see its cue" in call.system
+    assert "an insight outranks the rules" in call.system
+    assert call.data["examples_show"] == "unwanted: objects that must not be labelled Person"
+    assert call.schema["properties"]["objects"]["items"]["properties"]["insights"]["maxItems"] == 1
     assert call.details == ["low", "high"]
     assert np.abs(np.subtract(call.images[0].getpixel((112, 112)), PINK)).max() < 10
     assert are(prediction.regions, WALKER)
@@ -114,6 +120,7 @@ def test_a_region_names_the_insight_that_added_it(server, engine, memory):
     server.script("worker", seen(POSTER, insights=[1]))
     (region,) = engine.predict(street(1, [(GREEN, POSTER)]), POLICY, memory).regions
     assert region.insights == (memory.snapshot().insights[0].id,)
+    assert server.of("worker")[0].data["examples_show"] == "wanted: objects that must be labelled Person"
 
 
 def test_an_insight_is_left_out_where_its_cue_is_absent_and_once_retired(server, build, memory):

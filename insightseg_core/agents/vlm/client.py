@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from insightseg_core.agents.vlm.boxes import Convention
-from insightseg_core.agents.vlm.errors import VlmError, VlmMalformedError, VlmTimeoutError, VlmUnavailableError
+from insightseg_core.agents.vlm.errors import (
+    VlmError,
+    VlmMalformedError,
+    VlmRequestError,
+    VlmTimeoutError,
+    VlmUnavailableError,
+)
 from insightseg_core.agents.vlm.ledger import Account, Ledger
 from insightseg_core.agents.vlm.pacing import Pacer
 from insightseg_core.agents.vlm.prompting import instructions, quoted
-from insightseg_core.agents.vlm.provider import Photo, Provider, Reply, Request
+from insightseg_core.agents.vlm.provider import Photo, Provider, Reply, Request, rejects_all
 from insightseg_core.agents.vlm.schema import Answer, Scope, parse, plain_schema
 from insightseg_core.regions import Usage
 
 _BILLED_ATTEMPTS = 2  # a timeout or a malformed reply costs money each time
+_MOST_REJECTED = 5  # images in a row; by then the fault is not theirs, whatever the server says
 _IMAGE_TOKENS = 2_000  # more than any supported family takes for an image at working resolution
 
 
@@ -44,6 +51,8 @@ class Vlm:
     """A folder through which this machine's processes wait for each other's reply instead of asking again."""
     max_tokens: int = 8192
     attempts: int = 4
+    rejected: dict[str, set[str]] = field(default_factory=dict)
+    """For each prompt, the digests of the images that the server has rejected since it last took one."""
 
     @property
     def name(self) -> str:
@@ -79,6 +88,12 @@ class Consultation:
             with self._vlm.pacer.turn():
                 try:
                     return self._attempt(prompt, key, request, answer, scope)
+                except VlmRequestError as error:
+                    rejected = self._vlm.rejected.setdefault(prompt, set())
+                    rejected.add(self._account.picture.digest)
+                    if len(rejected) >= _MOST_REJECTED:
+                        raise rejects_all(f"for {len(rejected)} in a row, {error}") from None
+                    raise
                 except VlmUnavailableError as error:
                     failures += 1
                     last = failures >= self._vlm.attempts
@@ -105,6 +120,7 @@ class Consultation:
             except VlmError:
                 vlm.ledger.release(entry)
                 raise
+            vlm.rejected.pop(prompt, None)
             usage = self._cost(request, reply)
             self.usage += usage
             usable = None

@@ -13,7 +13,7 @@ class VlmError(InsightSegError):
 
 
 class VlmSetupError(VlmError):
-    """The server has no such model or endpoint."""
+    """The server has no such model or endpoint, or rejects what every request holds."""
 
     stops_batch = True
 

@@ -137,6 +137,8 @@ def _failure(interaction: _Interaction, request: Request) -> VlmError | None:
     cause = "; ".join(f"{error.code}: {error.message}" for error in errors if error)
     if interaction.status == "completed" and not cause:
         return None
+    if re.search("too_many_requests|rate_limit|resource_exhausted|quota_exceeded", cause, re.IGNORECASE):
+        return http_failure(429, {}, cause, key="", key_setting="")
     if re.search("internal|unavailable|overloaded|api_error", cause, re.IGNORECASE):
         return VlmUnavailableError(f"the server failed ({excerpt(cause)})")
     if not cause and interaction.status in ("incomplete", "requires_continuation", "budget_exceeded"):

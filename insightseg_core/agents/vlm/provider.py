@@ -23,6 +23,19 @@ from insightseg_core.agents.vlm.errors import (
     VlmUnavailableError,
 )
 
+# Gemini's Interactions API gives every 429 one code, so only the message tells a spent quota from a busy minute.
+_SPENT = re.compile(
+    r"quota_exceeded|insufficient_quota|per ?day|credits are depleted|spend(ing)? cap|enough quota|limit: 0\b", re.I
+)
+# What a 400 says when the fault lies in the settings, the schema, the model or the account, and not in one image.
+_EVERY_REQUEST = re.compile(
+    r"thinking.?(level|budget|config)|schema|response_format|un(known|supported) (name|field|parameter|value)"
+    r"|failed_precondition|does not support|(location|input) is not supported|not a multimodal",
+    re.IGNORECASE,
+)
+_SECONDS = {"ms": 0.001, "milli": 0.001, "h": 3600, "m": 60, "s": 1}
+_DURATION = rf"(\d+(?:\.\d+)?) ?({'|'.join(_SECONDS)})"
+
 
 @dataclass(frozen=True)
 class Photo:
@@ -65,12 +78,16 @@ class Provider(Protocol):
 def truncated(request: Request) -> VlmError:
     return VlmTruncatedError(
         f"the reply was cut off at the limit of {request.max_tokens} tokens or at the end of the model's context; "
-        "raise INSIGHTSEG_VLM_MAX_TOKENS or the server's context size"
+        "raise INSIGHTSEG_VLM_MAX_TOKENS or the server's context size, or use a model that thinks less"
     )
 
 
 def refused(cause: str) -> VlmError:
     return VlmRefusalError(f"the model refused to answer: {excerpt(cause)}")
+
+
+def rejects_all(cause: str) -> VlmError:
+    return VlmSetupError(f"the server would reject every image ({cause}); check the model, its server and its settings")
 
 
 def timed_out(seconds: float) -> VlmError:
@@ -89,7 +106,7 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, key: str, k
     said = f"HTTP {status}: {excerpt(_message(body))}"
     if status in (401, 403) or re.search("API_KEY_INVALID|API key (not valid|expired)", body):
         return VlmAuthError(f"the key or credentials were refused ({said}); check {key_setting}")
-    if status == 402 or (status == 429 and re.search("quota_exceeded|insufficient_quota|PerDay", body)):
+    if status == 402 or (status == 429 and _SPENT.search(body)):
         return VlmQuotaError(f"the provider's quota or credit is spent ({said}); wait for it to renew, or raise it")
     if status == 429:
         return VlmUnavailableError(f"the rate limit was reached ({said})", _asked_wait(headers, body))
@@ -101,20 +118,25 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, key: str, k
         return VlmSetupError(f"no such model or endpoint ({said}); check INSIGHTSEG_VLM and the server's address")
     if re.search("content_filter|content_policy|content_blocked|prohibited_content", body, re.IGNORECASE):
         return refused(said)
+    if _EVERY_REQUEST.search(body):
+        return rejects_all(said)
     return VlmRequestError(f"the server rejected the request ({said})")
 
 
 def _message(body: str) -> str:
     try:
-        return str(json.loads(body)["error"]["message"])
+        parsed = json.loads(body)
+        return str((parsed[0] if isinstance(parsed, list) else parsed)["error"]["message"])
     except (ValueError, LookupError, TypeError):
         return body
 
 
 def _asked_wait(headers: Mapping[str, str], body: str) -> float | None:
-    """Seconds from Retry-After, as a number or a date, or from the RetryInfo in a Google error."""
+    """Seconds from Retry-After, as a number or a date, from Google's RetryInfo, or from "retry in 1m4.5s"."""
     header = headers.get("retry-after", "")
     if date := parsedate_tz(header):
         return max(0.0, math.ceil(mktime_tz(date) - time.time()))
-    number = re.fullmatch(r"(\d+(?:\.\d+)?)", header) or re.search(r'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"', body)
-    return float(number[1]) if number else None
+    if re.fullmatch(r"\d+(\.\d+)?", header):
+        return float(header)
+    said = re.search(rf'(?:"retrydelay"\s*:\s*"|(?:retry|try again) (?:in|after) )((?:{_DURATION})+)', body.lower())
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION, said[1])) if said else None

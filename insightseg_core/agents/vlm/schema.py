@@ -103,6 +103,8 @@ def plain_schema(answer: type[BaseModel], scope: Scope) -> dict[str, Any]:
     def an_object(node: dict[str, Any]) -> dict[str, Any]:
         key = scope.view.convention.key
         fields = {key if name == "box" else name: plain(child) for name, child in node["properties"].items()}
+        # A list that can only be empty is not asked for, since some models reject `maxItems: 0`.
+        fields = {name: child for name, child in fields.items() if child.get("maxItems") != 0}
         return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
     def a_number(node: dict[str, Any]) -> dict[str, Any]:
@@ -132,7 +134,8 @@ def plain_schema(answer: type[BaseModel], scope: Scope) -> dict[str, Any]:
 
 def parse(text: str, answer: type[Answer], scope: Scope) -> Answer:
     """Validate a reply. A code fence around it, or a model's thinking before it, is no fault."""
-    bare = text.partition("</think>")[2] if text.lstrip().startswith("<think>") else text
+    # The opening tag may be part of the chat template, and so not of the reply.
+    bare = text if text.lstrip().startswith(("{", "```")) else text.split("</think>", 1)[-1]
     bare = re.sub(r"\A```(?:json)?|```\Z", "", bare.strip())
     if not bare.strip():
         raise VlmMalformedError("the reply is empty")
