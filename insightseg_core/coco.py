@@ -6,21 +6,31 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Annotated, Any, TextIO, TypeVar
 
+import cv2
 import numpy as np
 from pycocotools import mask as coco_rle
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
+from pydantic import (
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+)
 
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines import label_key
 from insightseg_core.labelled import Truth
 from insightseg_core.limits import check_regions
 from insightseg_core.masks import Mask, Shape
-from insightseg_core.regions import Prediction, Region
+from insightseg_core.regions import KeyPoint, Prediction, Region
 
-SIGNATURE = '{"info": {"description": "Pre-labelled by InsightSeg"},\n"licenses"'
-"""How `write_coco` starts. Any other program that saves the file lays it out otherwise."""
 MAX_OUTLINE = 5_000_000  # pixels along the polygons of one region; rasterising costs about 100 bytes for each
 MAX_BOX_PIXELS = 2 * 10**9  # in the boxes of one image's regions together, each of which costs a byte
 
@@ -39,11 +49,18 @@ class _Category(_Record):
     supercategory: Any = None
 
 
+class _Unfinished(_Record):
+    boxes: list[tuple[float, float, float, float]] = []
+    points: list[tuple[float, float]] = []
+
+
 class _Image(_Record):
     id: _Id
     file_name: str
     width: int | None = None
     height: int | None = None
+    reviewed: Any = None
+    unfinished: _Unfinished = _Unfinished()
 
 
 class _Link(_Record):
@@ -56,19 +73,30 @@ class _Annotation(_Record):
     segmentation: Any = None
     bbox: list[float] | None = None
     iscrowd: bool | None = None
+    ignore: bool | None = None
+    box_only: bool | None = None
     attributes: Any = None
+    rotation: float | None = Field(default=None, validation_alias=AliasPath("attributes", "rotation"))
+    """CVAT's, of a box: degrees clockwise about its centre."""
+
+    @field_validator("rotation", mode="before")
+    @classmethod
+    def _angle(cls, value: Any) -> Any:
+        """A project's own attribute of that name may hold a word."""
+        return value if isinstance(value, int | float) else None
 
     @property
     def is_crowd(self) -> bool:
         """CVAT, which gives every annotation this attribute, sets `iscrowd` to say that a mask is run lengths."""
         from_cvat = isinstance(self.attributes, dict) and "occluded" in self.attributes
-        return bool(self.iscrowd) and not from_cvat
+        return bool(self.ignore or (self.iscrowd and not from_cvat))
 
 
 class _File(_Record):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[Any]
+    contributor: Any = Field(default=None, validation_alias=AliasPath("info", "contributor"))
 
 
 _R = TypeVar("_R", bound=_Record)
@@ -80,19 +108,26 @@ class CocoImage:
     shape: Shape | None
     annotations: Sequence[Mapping[str, Any]]
     categories: Mapping[str, str]
+    unfinished: _Unfinished
+    reviewed: bool | None
+    """Whether a person finished the image, which only InsightSeg's own export says."""
+    from_label_studio: bool
 
     def truth(self, shape: Shape) -> Truth:
         """Decode the masks, for the image of `shape` that was found on disk. Crowds become ignored areas."""
-        if self.shape:
+        # Label Studio's converter ignores EXIF: it gives a turned photo its stored sides, and scales polygons by them.
+        turned = self.from_label_studio and self.shape == shape[::-1]
+        stretch = (shape[1] / shape[0], shape[0] / shape[1]) if turned else (1, 1)
+        if self.shape and not turned:
             _check_shape("the annotations are", self.shape, shape)
-        check_regions(len(self.annotations), "the image")
+        check_regions(len(self.annotations) + len(self.unfinished.boxes), "the image")
         regions: list[Region] = []
         ignored: list[Region] = []
         pixels = 0
         for raw in self.annotations:
             try:
                 annotation = _parse(_Annotation, raw)
-                region = self._region(annotation, shape)
+                region = self._region(annotation, shape, stretch)
             except InputError as error:
                 raise type(error)(f"annotation {raw.get('id', 'without an id')}: {error}") from error
             pixels += region.mask.pixels.size
@@ -100,17 +135,18 @@ class CocoImage:
                 raise LimitError(f"the regions' boxes cover more than {MAX_BOX_PIXELS // 10**6} megapixels together")
             if region.mask:
                 (ignored if annotation.is_crowd else regions).append(region)
-        return Truth(tuple(regions), tuple(ignored))
+        unnamed = reduce(or_, (_from_bbox(box, 0, shape) for box in self.unfinished.boxes), Mask.empty(shape))
+        ignored += [Region("", unnamed)] if unnamed else []
+        return Truth(tuple(regions), tuple(ignored), tuple(KeyPoint("", x, y) for x, y in self.unfinished.points))
 
-    def _region(self, annotation: _Annotation, shape: Shape) -> Region:
+    def _region(self, annotation: _Annotation, shape: Shape, stretch: tuple[float, float]) -> Region:
         if (label := self.categories.get(annotation.category_id)) is None:
             raise InputError(f"category {annotation.category_id} is not among the categories")
         if annotation.segmentation and isinstance(annotation.segmentation, dict):
-            return Region(label, _from_rle(annotation.segmentation, shape))
-        if annotation.segmentation and (polygons := _polygons(annotation.segmentation, shape)):
-            merged = coco_rle.merge(coco_rle.frPyObjects(polygons, *shape))
-            return Region(label, Mask.from_rle({"size": shape, "counts": merged["counts"].decode()}))
-        return Region(label, _from_bbox(annotation.bbox, shape), box_only=True)
+            return Region(label, _from_rle(annotation.segmentation, shape), box_only=bool(annotation.box_only))
+        if annotation.segmentation and (polygons := _polygons(annotation.segmentation, shape, stretch)):
+            return Region(label, _fill(polygons, shape))
+        return Region(label, _from_bbox(annotation.bbox, annotation.rotation or 0, shape), box_only=True)
 
 
 @dataclass(frozen=True)
@@ -119,6 +155,8 @@ class Coco:
     images: tuple[CocoImage, ...]
     problems: tuple[str, ...]
     """Annotations that belong to no image, and the images that were left out on their account."""
+    unused: frozenset[str]
+    """The labels that have no annotation in the whole file."""
 
 
 def is_results(data: Any) -> bool:
@@ -149,15 +187,25 @@ def read_coco(data: Any) -> Coco:
         if category.id in used or category.name not in parents:  # Roboflow lists the project's name as a category
             spellings.setdefault(label_key(category.name), category.name)
     names = {category.id: category.name for category in file.categories}
+    drawn = {label_key(name) for key, name in names.items() if key in used}
     images = tuple(
-        CocoImage(i.file_name, (i.height, i.width) if i.height and i.width else None, by_image.pop(i.id, ()), names)
+        CocoImage(
+            i.file_name,
+            (i.height, i.width) if i.height and i.width else None,
+            by_image.pop(i.id, ()),
+            names,
+            i.unfinished,
+            i.reviewed if isinstance(i.reviewed, bool) else None,
+            file.contributor == "Label Studio",
+        )
         for i in file.images
     )
     problems = [f"image {key} has annotations but is not among the images" for key in by_image]
     if problems:  # they may be meant for an image that has none, whose objects would be learned as mistakes
         problems += (f"{i.file_name} is left out, as its annotations may be those" for i in images if not i.annotations)
         images = tuple(image for image in images if image.annotations)
-    return Coco(tuple(spellings.values()), images, tuple(problems))
+    unused = frozenset(label for key, label in spellings.items() if key not in drawn)
+    return Coco(tuple(spellings.values()), images, tuple(problems), unused)
 
 
 def write_coco(
@@ -165,11 +213,13 @@ def write_coco(
     labels: Sequence[str],
     results: Callable[[], Iterable[tuple[str, Prediction]]],
     insights: Mapping[str, str],
+    finished: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> None:
     """Stream (file name, prediction) pairs, which `results` yields anew on each call, as COCO with RLE masks.
 
     Beyond COCO's own fields, an image has its `score` and what memory `suppressed`, an annotation names its
-    `insights`, and a top-level list gives their sentences.
+    `insights`, and a top-level list gives their sentences. Labels that are `finished` have none of these; it holds
+    the further fields of each image, by name.
     """
 
     def images() -> Iterator[dict[str, Any]]:
@@ -179,8 +229,8 @@ def write_coco(
                 {"category_id": labels.index(s.label) + 1, "bbox": _xywh(s.xyxy), "insights": s.insights}
                 for s in prediction.suppressed
             ]
-            size = {"width": width, "height": height}
-            yield {"id": image_id, "file_name": name, **size, "score": prediction.score, "suppressed": suppressed}
+            more = finished[name] if finished else {"score": prediction.score, "suppressed": suppressed}
+            yield {"id": image_id, "file_name": name, "width": width, "height": height, **more}
 
     def annotations() -> Iterator[dict[str, Any]]:
         regions = ((image_id, r) for image_id, (_, prediction) in enumerate(results(), 1) for r in prediction.regions)
@@ -193,21 +243,28 @@ def write_coco(
                 "area": region.mask.area,
                 "bbox": _xywh(region.mask.xyxy),
                 "iscrowd": 0,
-                "score": region.score,
-                "insights": region.insights,
+                **({"box_only": True} if region.box_only else {}),
+                **({} if finished else {"score": region.score, "insights": region.insights}),
             }
 
     sections = {
         "categories": ({"id": index, "name": label} for index, label in enumerate(labels, 1)),
-        "insights": ({"id": key, "text": text} for key, text in insights.items()),
+        **({} if finished else {"insights": ({"id": key, "text": text} for key, text in insights.items())}),
         "images": images(),
         "annotations": annotations(),
     }
-    file.write(f"{SIGNATURE}: []")
+    info = {"description": f"{'Exported' if finished else 'Pre-labelled'} by InsightSeg", "contributor": "InsightSeg"}
+    file.write(f'{{"info": {json.dumps(info)},\n"licenses": []')
     for name, items in sections.items():
         file.write(f',\n"{name}": ')
         write_array(file, items)
     file.write("}\n")
+
+
+def unfinished_field(areas: Sequence[Region], points: Sequence[KeyPoint]) -> dict[str, Any]:
+    """An image's marks that are no regions, so that `read_coco` does not take their objects for background."""
+    marks = {"boxes": [_xywh(area.mask.xyxy) for area in areas], "points": [(point.x, point.y) for point in points]}
+    return {"unfinished": marks} if areas or points else {}
 
 
 def write_array(file: TextIO, items: Iterable[Any]) -> None:
@@ -248,11 +305,11 @@ def _from_rle(rle: Mapping[str, Any], shape: Shape) -> Mask:
     return Mask.from_rle(rle)
 
 
-def _polygons(segmentation: Any, shape: Shape) -> list[list[float]]:
+def _polygons(segmentation: Any, shape: Shape, stretch: tuple[float, float] = (1, 1)) -> list[list[float]]:
     """The polygons that have an area, checked here because pycocotools trusts them with memory."""
     try:
         rings = segmentation if isinstance(segmentation[0], list) else [segmentation]
-        polygons = [points for ring in rings if len(points := np.array(ring, float).reshape(-1, 2)) > 2]
+        polygons = [points * stretch for ring in rings if len(points := np.array(ring, float).reshape(-1, 2)) > 2]
     except (TypeError, ValueError, OverflowError):
         raise InputError("a segmentation is run lengths, or lists of x and y in turn") from None
     size = np.array(shape[::-1])
@@ -267,10 +324,18 @@ def _polygons(segmentation: Any, shape: Shape) -> list[list[float]]:
     return [points.ravel().tolist() for points in polygons]
 
 
-def _from_bbox(bbox: list[float] | None, shape: Shape) -> Mask:
+def _fill(polygons: list[list[float]], shape: Shape) -> Mask:
+    merged = coco_rle.merge(coco_rle.frPyObjects(polygons, *shape))
+    return Mask.from_rle({"size": shape, "counts": merged["counts"].decode()})
+
+
+def _from_bbox(bbox: Sequence[float] | None, rotation: float, shape: Shape) -> Mask:
     if not bbox or len(bbox) != 4 or min(bbox[2:]) < 0:
         raise InputError("it needs a segmentation, or a bbox of [x, y, width, height]")
     left, top, width, height = bbox
+    if rotation:
+        corners = cv2.boxPoints(((left + width / 2, top + height / 2), (width, height), rotation))
+        return _fill(_polygons([corners.tolist()], shape), shape)
     xyxy = left, top, min(left + width, shape[1]), min(top + height, shape[0])
     _check_placed(xyxy, shape)
     return Mask.from_box(shape, xyxy)

@@ -12,7 +12,7 @@ from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy
 from insightseg_core.images import Picture, decode_picture, find_images, read_picture
 from insightseg_core.masks import Shape
-from insightseg_core.regions import Region
+from insightseg_core.regions import KeyPoint, Region
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,18 @@ class Truth:
 
     regions: tuple[Region, ...]
     ignored: tuple[Region, ...] = ()
+    """Areas that teach nothing about their label, or about any if it is empty."""
+    points: tuple[KeyPoint, ...] = ()
+    """Objects that were marked and not outlined."""
 
     def under(self, policy: Policy) -> Truth:
         """Only the policy's labels, in its spelling."""
+        named = [replace(r, label=label) for r in self.ignored if not r.label for label in policy.labels]
         regions, ignored = (
             tuple(replace(r, label=label) for r in group if (label := policy.find(r.label)))
-            for group in (self.regions, self.ignored)
+            for group in (self.regions, (*self.ignored, *named))
         )
-        return Truth(regions, ignored)
+        return Truth(regions, ignored, self.points)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ class Trial:
     def __init__(self, images: ImageSet, engine: Engine, database: Database) -> None:
         self.images, self.engine, self._database = images, engine, database
         teach, test = (
-            read_dataset(images.folder / part, images.folder / f"{part}.json", Failures()) for part in ("teach", "test")
+            read_dataset(images.folder / part, images.folder / f"{part}.json", Failures(), complete=True)
+            for part in ("teach", "test")
         )
         self.policy = teach.policy(None, images.guidelines)
         self.teach, self.test = ([example.load(self.policy) for example in part.examples] for part in (teach, test))
@@ -57,6 +58,6 @@ class Trial:
         if not out.exists():
             command = [sys.executable, script, test, ",".join(self.policy.labels), out]
             subprocess.run(command, check=True, capture_output=True)
-        answers = (example.load(self.policy) for example in read_dataset(test, out, Failures()).examples)
+        answers = (example.load(self.policy) for example in read_dataset(test, out, Failures(), complete=True).examples)
         regions = {picture.digest: answer.regions for picture, answer in answers}
         return self.score([regions[picture.digest] for picture, _ in self.test])

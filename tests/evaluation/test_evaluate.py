@@ -84,7 +84,7 @@ def test_where_there_is_nothing_to_learn_the_page_says_so(run):
 def test_undefined_figures_are_null(run):
     for seed in range(2):
         write(f"teach/{seed}.png", draw(seed=seed))
-    run("evaluate", "teach", write("teach.json", coco(["0.png", "1.png"], boxes=[])), "--shuffles", 1)
+    run("evaluate", "teach", write("teach.json", coco(["0.png", "1.png"], boxes=[])), "--shuffles", 1, "--complete")
     assert figures()["results"]["first_pass"]["arms"]["patch"]["giou"] == {"value": None, "low": None, "high": None}
 
 
@@ -109,7 +109,7 @@ def test_bad_and_repeated_images_are_left_out_and_users_text_stays_text(run):
     data = coco([*names, "copy.png", "<b>bad.png"])
     data["categories"].append({"id": 2, "name": f"$\\oops$ {attack}"})
     guidelines = write("rules.md", f"Do not label a person on a poster `{attack}`.".encode())
-    run("evaluate", "teach", write("<i>.json", data), "--shuffles", 1, "--guidelines", guidelines, code=1)
+    run("evaluate", "teach", write("<i>.json", data), "--shuffles", 1, "--guidelines", guidelines, "--complete", code=1)
     assert (figures()["image_count"], len(figures()["skipped"])) == (4, 1)
     page = lxml.html.parse("evaluation.html").getroot()
     assert not page.xpath("//*[@onerror] | //i | //li/b")

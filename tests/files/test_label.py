@@ -23,7 +23,6 @@ from tests.files.support import (
     FAKE_CLI,
     UNWANTED,
     WANTED,
-    coco,
     counts_in,
     regions_in,
     scene,
@@ -121,10 +120,12 @@ def test_only_a_failure_that_would_recur_stops_the_batch(run, monkeypatch, error
 
 
 def test_a_run_that_labels_nothing_leaves_the_last_output(run):
-    write("new/text.jpg", b"not a picture")
-    write("out.json", b"earlier")
+    scenes("new", 1)
+    run(*LABEL)
+    earlier = Path("out.json").read_bytes()
+    write("new/0.png", b"not a picture")
     assert "was not written" in run(*LABEL, code=1).out
-    assert Path("out.json").read_bytes() == b"earlier"
+    assert Path("out.json").read_bytes() == earlier
 
 
 @pytest.mark.parametrize(
@@ -219,7 +220,7 @@ def test_work_that_was_handed_out_is_never_cancelled():
 
 def test_every_other_output_holds_the_same_regions(run):
     both = draw((RED, WANTED), (BLUE, UNWANTED))
-    for name, data in {"a/x y.png": both, "b/x y.png": draw(), "b/x y.jpg": both}.items():
+    for name, data in {"a/x y.png": both, "b/x y.png": draw(), "b/x.y.jpg": both}.items():
         write(f"new/{name}", data)
     labels = ["Car", 'Odd: "one" #', "Person"]
     outputs = ["--masks", "new/masks", "--yolo", "yolo", "--overlays", "new/overlays", "--label-studio", "tasks.json"]
@@ -233,7 +234,7 @@ def test_every_other_output_holds_the_same_regions(run):
     tasks = json.loads(Path("tasks.json").read_text())
     assert tasks[0]["data"] == {"image": "/data/local-files/?d=a/x%20y.png"}
 
-    for (name, own), stem, task in zip(regions.items(), ("a/x y", "b/x y.jpg", "b/x y.png"), tasks, strict=True):
+    for (name, own), stem, task in zip(regions.items(), ("a/x y", "b/x y", "b/x.y"), tasks, strict=True):
         expected = np.zeros(SHAPE, np.uint8)
         for region in own:
             expected[region.mask.dense()] = labels.index(region.label) + 1
@@ -266,7 +267,7 @@ def test_tasks_fit_the_projects_own_config_and_storage(run):
         (task,) = json.loads(Path("tasks.json").read_text())
         assert task["data"] == {"photo": url}
         assert "points" in task["predictions"][0]["result"][0]["value"]
-    assert "config.xml has no label Car" in run(*LABEL, *options, "s3://b", "--labels", "Car", code=1).err
+    assert "--label-config has no label Car" in run(*LABEL, *options, "s3://b", "--labels", "Car", code=1).err
 
 
 def found(*boxes):
@@ -315,25 +316,11 @@ def test_a_refining_run_starts_over_once_a_person_has_steered_the_memory(run, vl
     assert "Reused" not in run(*LABEL, *VLM, "--refine", code=1).out
 
 
-def test_labels_that_people_made_are_never_replaced(run):
-    finished = write("finished.json", coco(scenes("new", 1))).read_bytes()
-    write("yolo/0.txt", b"0 0.1 0.1 0.2 0.2 0.1 0.2")
-    label = ("label", "new", "--labels", "Person")
-    for outputs in (["--out", "finished.json"], ["--out", "out.json", "--label-studio", "finished.json"]):
-        assert "finished.json holds labels" in run(*label, *outputs, code=1).err
-    assert "0.txt would be replaced" in run(*label, "--out", "out.json", "--yolo", "yolo", code=1).err
-    assert (Path("finished.json").read_bytes(), Path("yolo/0.txt").stat().st_size) == (finished, 25)
-    for _ in range(2):
-        run(*label, "--out", "out.json", "--yolo", "own", "--masks", "masks", "--label-studio", "tasks.json")
-    write("out.json", json.loads(Path("out.json").read_text()))  # as a script that corrected it would
-    assert "out.json holds labels" in run(*label, "--out", "out.json", code=1).err
-
-
 def test_labels_may_differ_from_the_configs_in_case_and_a_typo_is_pointed_out(run):
     run("learn", *teach_set(1))
     write("config.xml", template(["person", "persn"]).encode())
     outputs = ("--out", "out.json", "--label-studio", "tasks.json", "--label-config", "config.xml")
     assert "knows Person, but not Persn" in run("label", "teach", "--labels", "PERSON,Persn", *outputs).err
-    assert '"labels": ["person"]' in Path("tasks.json").read_text()
+    assert '"brushlabels": ["person"]' in Path("tasks.json").read_text()
     run("insights", "rename-label", "Person", "Human")
     assert "warning" not in run("label", "teach", "--labels", "Person", "--out", "out.json").err

@@ -61,9 +61,9 @@ def test_copies_of_an_image_with_other_labels_settle_on_the_last(run):
         write(f"teach/{name}", scene(0))
     data = coco(["a.png", "b.png"])
     write("teach.json", {**data, "annotations": data["annotations"][1:]})
-    assert "such as a.png and b.png" in run("learn", "teach", "teach.json").err
+    assert "such as a.png and b.png" in run("learn", "teach", "teach.json", "--complete").err
     before = state()
-    run("learn", "teach", "teach.json")
+    run("learn", "teach", "teach.json", "--complete")
     assert (state(), len(episodes()["b.png"].submitted)) == (before, 1)
 
 
@@ -94,7 +94,7 @@ def test_some_labels_can_be_chosen_but_none_invented(run):
     data = coco(scenes("teach", 1))
     data["categories"] += [{"id": number, "name": f"kind {number}"} for number in range(2, 600)]
     write("teach.json", data)
-    assert "choose up to 500 with --labels" in run("learn", "teach", "teach.json", code=1).err
+    assert "choose up to 500 with --labels" in run("learn", "teach", "teach.json", "--complete", code=1).err
     assert "has no label Persn" in run("learn", "teach", "teach.json", "--labels", "Persn", code=1).err
     run("learn", "teach", "teach.json", "--labels", "person")
     assert episodes()["0.png"].policy.labels == ("person",)
@@ -122,9 +122,9 @@ def test_annotations_that_do_not_match_their_images_cost_only_those(run):
 def test_an_image_whose_annotations_went_astray_is_not_learned_as_empty(run):
     data = coco(scenes("teach", 2))
     data["annotations"][1]["image_id"] = 100
-    assert "1.png is left out" in run("learn", "teach", write("teach.json", data), code=1).err
+    assert "1.png is left out" in run("learn", "teach", write("teach.json", data), "--complete", code=1).err
     assert list(episodes()) == ["0.png"]
-    assert "has no annotations" in run("learn", "teach", write("teach.json", {**data, "annotations": []})).err
+    assert "left out 2 images" in run("learn", "teach", write("teach.json", {**data, "annotations": []}), code=1).err
 
 
 def test_label_studios_coco_export_finds_the_original_files(run):

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import TextIO, TypeVar
 
 from insightseg.cli.terminal import err, print_error
 from insightseg.wording import count
 from insightseg_core.agents.vlm.errors import VlmError
-from insightseg_core.coco import SIGNATURE
 from insightseg_core.errors import InputError, InsightSegError
 
 _MOST_ALIKE = 10  # errors of one kind that are printed
@@ -102,36 +99,32 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """Write a text file whole or not at all."""
-    draft = _draft_of(path)
+def draft_of(path: Path) -> Iterator[Path]:
+    """A name beside `path` to write under. It is gone afterwards."""
+    draft = path.resolve().with_name(f".{path.name}.part")
     with writing(path):
         try:
-            with draft.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
-                yield file
-            draft.replace(path.resolve())
+            yield draft
         finally:
             draft.unlink(missing_ok=True)
+
+
+def open_text(path: Path) -> TextIO:
+    return path.open("w", encoding="utf-8", errors="replace", newline="\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Write a text file whole or not at all."""
+    with draft_of(path) as draft:
+        with open_text(draft) as file:
+            yield file
+        draft.replace(path.resolve())
 
 
 def check_writable(path: Path) -> None:
     """Find out before hours of work, not after."""
     if path.exists() and not path.is_file():
         raise OutputError(f"cannot write {path}: it is not a file")
-    _check_not_labels(path)
-    with writing(path):
-        _draft_of(path).touch()
-        _draft_of(path).unlink()
-
-
-def _check_not_labels(path: Path) -> None:
-    """The file of `learn` is one slip away from the output of `label`, and may be the only copy of weeks of work."""
-    if path.is_file() and path.stat().st_size:
-        with writing(path), path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
-            ours = content[: len(SIGNATURE)] == SIGNATURE.encode()
-            if not ours and re.search(rb'"annotations"\s*:\s*\[\s*\{|"annotation_id"', content):
-                raise OutputError(f"{path} holds labels that InsightSeg did not write; move it, or choose another name")
-
-
-def _draft_of(path: Path) -> Path:
-    return path.resolve().with_name(f".{path.name}.part")
+    with draft_of(path) as draft:
+        draft.touch()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,8 @@ from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.images import read_image_bytes
 from insightseg_core.labelled import Example, ImageFolder, Truth
 from insightseg_core.limits import MAX_LABELS
-from insightseg_core.masks import Shape
+from insightseg_core.masks import Mask, Shape
+from insightseg_core.regions import Region
 
 MAX_ANNOTATION_BYTES = 2**30  # COCO's own training set takes 450 MiB
 
@@ -32,34 +33,49 @@ class Dataset:
     path: Path
     labels: tuple[str, ...]
     examples: Sequence[Example]
+    unused: frozenset[str] = frozenset()
+    """Labels with no region in the file, which may never have been drawn, or been lost in an export."""
 
     def policy(self, chosen: str | None, guidelines: Path | None) -> Policy:
-        """A label that the file lacks is refused: memory would learn that no such object exists."""
-        labels = self.labels if chosen is None else split_labels(chosen)
-        known = {label_key(label) for label in self.labels}
+        """A label that the file lacks is refused or left out: memory would learn that no such object exists."""
+        labels = self.labels if chosen is None else split_labels(chosen, self.labels)
+        known = {label_key(label): label for label in self.labels}
         if unknown := [label for label in labels if label_key(label) not in known]:
             raise InputError(f"{self.path} has no label {unknown[0]}; it has {', '.join(self.labels[:50])}")
+        if unused := [label for label in labels if known[label_key(label)] in self.unused]:
+            notice = (
+                f"left out {count(len(unused), 'label')} with no region in {self.path}: {', '.join(unused[:20])}. "
+                "If the images hold none, give --complete. Label Studio's COCO export drops brush regions; "
+                "use its JSON export, or `insightseg export`"
+            )
+            if len(unused) == len(labels):
+                raise InputError(notice)
+            warn(notice)
+            labels = [label for label in labels if known[label_key(label)] not in self.unused]
         if len(labels) > MAX_LABELS:
             raise LimitError(f"{self.path} has {len(labels)} labels; choose up to {MAX_LABELS} with --labels")
         return read_policy(labels, guidelines)
 
 
-def read_dataset(images: Path, annotations: Path, failures: Failures) -> Dataset:
-    """An entry whose image cannot be found is a failure, unless `images` is one file. The others go on."""
+def read_dataset(images: Path, annotations: Path, failures: Failures, *, complete: bool = False) -> Dataset:
+    """An entry whose image cannot be found is a failure, unless `images` is one file. The others go on.
+
+    Only in a `complete` file does an image or a label with no annotations say that there is nothing to label.
+    """
     if annotations.is_dir():
         raise InputError(f"{annotations} is a folder; give the images first, and then the file of annotations")
     document = _read_json(annotations)
     if is_results(document):
         raise InputError(f"{annotations} is a list of COCO results, which names neither images nor categories")
     if is_export(document):
-        labels, examples = _from_export(read_export(document, str(annotations)), images, failures)
+        dataset = _from_export(read_export(document, str(annotations)), annotations, images, failures, complete)
     else:
-        labels, examples = _from_coco(document, annotations, ImageFolder(images), failures)
-    if not examples:
+        dataset = _from_coco(document, annotations, ImageFolder(images), failures, complete)
+    if not dataset.examples:
         raise InputError(f"{annotations} has no finished labels for any image in {images}")
-    if not labels:
+    if not dataset.labels:
         raise InputError(f"{annotations} names no label")
-    return Dataset(annotations, labels, examples)
+    return dataset
 
 
 def distinct(examples: Sequence[Example], failures: Failures) -> list[Example]:
@@ -89,43 +105,55 @@ def _read_json(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON: {error}") from error
 
 
-def _from_coco(
-    document: Any, path: Path, folder: ImageFolder, failures: Failures
-) -> tuple[tuple[str, ...], list[Example]]:
+def _from_coco(document: Any, path: Path, folder: ImageFolder, failures: Failures, complete: bool) -> Dataset:
     try:
         coco = read_coco(document)
     except InputError as error:
         looks_right = isinstance(document, dict) and "images" in document
         verdict = "is not valid COCO" if looks_right else "is neither COCO instances nor a Label Studio export"
         raise InputError(f"{path} {verdict}: {error}") from error
-    if coco.images and not any(image.annotations for image in coco.images):
-        warn(f"{path} has no annotations, so it says that none of its images holds anything to label")
+    seen = [image for image in coco.images if image.reviewed is not False]
+    if unseen := len(coco.images) - len(seen):
+        warn(f"left out {count(unseen, 'image')} whose predictions were accepted in bulk, and so teach nothing")
+    finished = [image for image in seen if image.annotations or image.reviewed or complete]
+    if empty := len(seen) - len(finished):
+        warn(
+            f"left out {count(empty, 'image')} with no annotations in {path}, which may not have been labelled yet. "
+            "If there is nothing to label in them, give --complete"
+        )
     failures.add_alike([f"{path}: {problem}" for problem in coco.problems])
     files = match_renamed((image.file_name for image in coco.images), folder)
+    found = [(image, files[image.file_name]) for image in finished]
     if folder.path.is_dir():
-        failures.add_alike([file for file in files.values() if not isinstance(file, Path)])
-    found = ((image, file) for image in coco.images if isinstance(file := files[image.file_name], Path))
-    examples = [Example(folder.name_of(file), file, image.truth) for image, file in found]
-    return coco.labels, examples
+        failures.add_alike([file for _, file in found if not isinstance(file, Path)])
+    examples = [Example(folder.name_of(file), file, image.truth) for image, file in found if isinstance(file, Path)]
+    return Dataset(path, coco.labels, examples, frozenset() if complete else coco.unused)
 
 
-def _from_export(tasks: list[ExportedTask], images: Path, failures: Failures) -> tuple[tuple[str, ...], list[Example]]:
+def _from_export(tasks: list[ExportedTask], path: Path, images: Path, failures: Failures, complete: bool) -> Dataset:
     labels: dict[str, str] = {}
-    examples = []
+    drawn_on: defaultdict[str, set[str]] = defaultdict(set)
+    usable = []
     sources = locate(tasks, images)
     if images.is_dir():
         failures.add_alike([source for source in sources if isinstance(source, InputError)])
     for task, source in zip(tasks, sources, strict=True):
-        if isinstance(source, InputError):
-            continue
-        with failures.guard(task.name):
-            for label in task.labels:
-                labels.setdefault(label_key(label), label)
-            best = task.annotations[-1]
-            name = f"{task.name} ({source.name})" if isinstance(source, Path) else task.name
-            examples.append(Example(name, source, partial(_truth, task), best.teacher, best.time, best.ground_truth))
-    return tuple(sorted(labels.values())), sorted(examples, key=lambda example: example.time or 0)
+        if not isinstance(source, InputError):
+            with failures.guard(task.name):
+                for label in task.labels:
+                    drawn_on[task.field].add(labels.setdefault(label_key(label), label))
+                usable.append((task, source))
+    examples = []
+    for task, source in usable:
+        best = task.annotations[-1]
+        name = f"{task.name} ({source.name})" if isinstance(source, Path) else task.name
+        # Each of a task's images has its own controls, which need not offer the labels of the others.
+        unoffered = sorted({*labels.values()} - drawn_on[task.field]) if task.field and not complete else []
+        truth = partial(_truth, task, unoffered)
+        examples.append(Example(name, source, truth, best.teacher, best.time, best.ground_truth))
+    return Dataset(path, tuple(sorted(labels.values())), sorted(examples, key=lambda example: example.time or 0))
 
 
-def _truth(task: ExportedTask, shape: Shape) -> Truth:
-    return Truth(task.regions(shape))
+def _truth(task: ExportedTask, unoffered: Collection[str], shape: Shape) -> Truth:
+    everywhere = Mask.from_box(shape, (0, 0, *shape[::-1])) if unoffered else Mask.empty(shape)
+    return Truth(task.regions(shape), tuple(Region(label, everywhere) for label in unoffered))

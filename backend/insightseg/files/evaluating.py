@@ -12,13 +12,15 @@ import numpy as np
 from rich.table import Table
 
 from insightseg.cli.terminal import out, plain, progress
-from insightseg.files.batch import Failures, replacing
+from insightseg.files.batch import Failures, OutputError, check_writable, replacing, writing
 from insightseg_core.evaluation.replay import Plan, replay
 from insightseg_core.evaluation.report import ARMS, MEASURES, SECTIONS, figure_text, render
 from insightseg_core.evaluation.statistics import analyse
 from insightseg_core.guidelines import Policy
 from insightseg_core.labelled import Example
 from insightseg_core.pipeline import Engine
+
+_START = b'{\n "engine": '
 
 
 def sample(examples: Sequence[Example], limit: int | None, seed: int) -> list[Example]:
@@ -52,6 +54,17 @@ def report_paths(report: Path) -> tuple[Path, Path]:
     """The JSON file and the page, whichever of the two was named."""
     stem = report.with_suffix("") if report.suffix.lower() in (".json", ".html") else report
     return Path(f"{stem}.json"), Path(f"{stem}.html")
+
+
+def check_report(report: Path) -> None:
+    """The JSON file replaces only an earlier report: a file of labels is one slip away."""
+    figures, page = report_paths(report)
+    check_writable(page)
+    check_writable(figures)
+    if figures.exists():
+        with writing(figures), figures.open("rb") as file:
+            if file.read(len(_START)) not in (_START, b""):
+                raise OutputError(f"the report would overwrite {figures}, which is no report; choose another --out")
 
 
 def _table(title: str, result: Mapping[str, Any]) -> Table:

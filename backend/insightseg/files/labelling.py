@@ -13,9 +13,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 from insightseg.cli.terminal import err, out, plain, progress, warn
-from insightseg.files.batch import Failures, ahead, check_writable, replacing, resumable
+from insightseg.files.batch import Failures, ahead, resumable
+from insightseg.files.first_release import adopt_coco
 from insightseg.files.journal import Journal, open_journal
-from insightseg.files.per_image import Folders, stems
+from insightseg.files.per_image import Folders
+from insightseg.files.record import Record
 from insightseg.files.tasks_file import TasksFile
 from insightseg.files.workbench import Workbench
 from insightseg.vlm import vlm_concurrency
@@ -26,8 +28,11 @@ from insightseg_core.errors import InsightSegError
 from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.images import Picture, read_picture
 from insightseg_core.labelled import ImageFolder
+from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.records import fingerprint
 from insightseg_core.regions import Prediction
+
+WRITER = "`label`"
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,10 @@ class _Outcome:
     passes: int = 0
 
 
+def known_labels(memory: Memory) -> list[str]:
+    return list(dict.fromkeys(label for episode in memory.snapshot().episodes for label in episode.labels))
+
+
 class Labelling:
     """One run of `label`."""
 
@@ -54,6 +63,7 @@ class Labelling:
         self._setup = fingerprint(
             version("insightseg"), bench.engine.name, policy.to_json(), refine and bench.settings.vlm
         )
+        self._record = Record(outputs.coco.parent, WRITER)
         self._keys: dict[str, str] = {}
         self._insights: dict[str, str] = {}
         self._totals: Counter[str] = Counter()
@@ -61,16 +71,16 @@ class Labelling:
     def run(self, folder: ImageFolder, failures: Failures) -> None:
         """Whatever stops the run, what has succeeded is kept for the next one."""
         files = self._outputs.folders.originals(folder.root, folder.files)
-        check_writable(self._outputs.coco)
+        adopt_coco(self._record, self._outputs.coco.name, self._outputs.folders)
+        self._record.claim(self._outputs.coco)
         names = {file: folder.name_of(file) for file in files}
-        stem_of = stems(list(names.values()))
-        self._outputs.folders.claim(stem_of.values(), self._policy.labels)
+        self._outputs.folders.claim(names.values(), self._policy.labels)
         self._warn_of_unused_memory()
         with open_journal(self._bench.settings.home, self._outputs.coco) as journal:
             with err.status("Loading the models (the first run downloads and converts them)"):
                 self._bench.engine.warm(self._bench.memory, self._policy)
             try:
-                self._label(names, stem_of, journal, failures)
+                self._label(names, journal, failures)
             except InsightSegError:
                 self._write(journal, len(files))
                 raise
@@ -78,7 +88,7 @@ class Labelling:
             if not failures.messages:
                 journal.discard()
 
-    def _label(self, names: dict[Path, str], stem_of: dict[str, str], journal: Journal, failures: Failures) -> None:
+    def _label(self, names: dict[Path, str], journal: Journal, failures: Failures) -> None:
         """Decoding, inference and writing each have their thread, so that the models never wait for a file."""
         settings = self._bench.settings
         # Under --refine each image should profit from what the last one taught.
@@ -99,7 +109,7 @@ class Labelling:
                     prediction = outcome.prediction or journal[outcome.key]
                     if outcome.prediction:
                         journal.add(outcome.key, prediction)
-                    self._outputs.folders.write(stem_of[names[file]], outcome.picture, prediction, self._policy.labels)
+                    self._outputs.folders.write(names[file], outcome.picture, prediction, self._policy.labels)
                     self._note(names[file], outcome, prediction)
 
     def _predict(self, picture: Picture, journal: Journal) -> _Outcome:
@@ -147,7 +157,7 @@ class Labelling:
         def results() -> Iterator[tuple[str, Prediction]]:
             return ((name, journal[key]) for name, key in self._keys.items())
 
-        with replacing(coco) as file:
+        with self._record.replacing(coco.name) as file:
             write_coco(file, self._policy.labels, results, self._insights)
         if tasks:
             tasks.write(results(), self._insights)
@@ -162,9 +172,8 @@ class Labelling:
     def _warn_of_unused_memory(self) -> None:
         """A misspelt memory or label would otherwise pass for a model that has learned nothing."""
         memory = self._bench.memory
-        account = memory.account()
-        known = {label_key(label): label for episode in account.snapshot.episodes for label in episode.labels}
-        asked = account.controls.present_names(self._policy.labels, time.time())
+        known = {label_key(label): label for label in known_labels(memory)}
+        asked = memory.account().controls.present_names(self._policy.labels, time.time())
         unknown = [label for label in asked if label_key(label) not in known]
         if not known and memory.name != "default":
             warn(f"the memory {memory.name} is empty; `insightseg memories` lists the others")

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
-from insightseg.files.batch import check_writable, replacing
-from insightseg.label_studio.config import parse_config
+from insightseg.files.first_release import adopt_tasks
+from insightseg.files.record import Record
+from insightseg.label_studio.config import LabelConfig, parse_config
 from insightseg.label_studio.export import import_task, local_files_url
 from insightseg.label_studio.templates import template
 from insightseg_core.coco import write_array
@@ -16,29 +17,39 @@ from insightseg_core.guidelines import read_guidelines
 from insightseg_core.regions import Prediction
 
 
+def read_config(path: Path) -> LabelConfig:
+    xml = read_guidelines(path)
+    try:
+        return parse_config(xml)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
 class TasksFile:
     """Without a project's own label config, the brush template is used, and written beside the tasks."""
 
-    def __init__(self, path: Path, labels: Sequence[str], label_config: Path | None, image_url: str | None) -> None:
-        self._path, self._image_url = path, image_url
-        self._template = None if label_config else template(labels)
-        xml = read_guidelines(label_config) if label_config else self._template or ""
-        try:
-            self._config = parse_config(xml)
-        except InputError as error:
-            raise InputError(f"{label_config or '--labels'}: {error}") from error
+    def __init__(
+        self, path: Path, writer: str, labels: Sequence[str], config: LabelConfig | None, image_url: str | None
+    ) -> None:
+        self._path, self._image_url, self._record = path, image_url, Record(path.parent, writer)
+        self._template = "" if config else template(labels)
+        self._template_path = path.parent / f"{path.stem}.label_config.xml"
+        self._config = config or parse_config(self._template)
         policy = self._config.policy()
         self._spellings = {label: policy.find(label) or "" for label in labels}
         if unknown := [label for label, own in self._spellings.items() if not own]:
-            raise InputError(f"{label_config} has no label {unknown[0]}; it has {', '.join(self._config.labels)}")
-        check_writable(path)
+            raise InputError(f"--label-config has no label {unknown[0]}; it has {', '.join(self._config.labels)}")
+        adopt_tasks(self._record, path.name, self._template_path.name)
+        self._record.claim(path)
+        if self._template:
+            self._record.claim(self._template_path)
 
     def write(self, results: Iterable[tuple[str, Prediction]], sentences: Mapping[str, str]) -> None:
-        with replacing(self._path) as file:
+        with self._record.replacing(self._path.name) as file:
             spelt = ((self._url(name), prediction.relabelled(self._spellings)) for name, prediction in results)
             write_array(file, (import_task(url, found, self._config, "insightseg", sentences) for url, found in spelt))
         if self._template:
-            with replacing(self._path.with_name(f"{self._path.stem}.label_config.xml")) as file:
+            with self._record.replacing(self._template_path.name) as file:
                 file.write(f"{self._template}\n")
 
     def _url(self, name: str) -> str:

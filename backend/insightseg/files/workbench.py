@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from insightseg.settings import Settings
 from insightseg.vlm import describe_usage, spent
 from insightseg.wording import count
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Policy, read_guidelines
+from insightseg_core.guidelines import Policy, label_key, read_guidelines
 from insightseg_core.memory.memory import Memory
 from insightseg_core.pipeline import Engine
 
@@ -44,8 +45,17 @@ def workbench(memory_name: str, vlm: str | None, *, refine: bool = False) -> Ite
                 out.print(describe_usage(spent(database, memory_name, start) + spent(database, "", start)))
 
 
-def split_labels(flag: str) -> list[str]:
-    return [label.strip() for label in flag.split(",") if label.strip()]
+def split_labels(flag: str, known: Iterable[str] = ()) -> list[str]:
+    """Split at commas, as in CSV. A `known` label with commas needs no quotes, unless each of its parts is one too."""
+    pieces = [piece.strip() for row in csv.reader(flag.splitlines(), skipinitialspace=True) for piece in row]
+    spellings = {tuple(map(label_key, label.split(","))): label for label in known}
+    wholes = sorted((key for key in spellings if not all((part,) in spellings for part in key)), key=len, reverse=True)
+    labels = []
+    while pieces:
+        whole = next((key for key in wholes if tuple(map(label_key, pieces[: len(key)])) == key), ())
+        labels.append(spellings[whole] if whole else pieces[0])
+        del pieces[: len(whole) or 1]
+    return [label for label in labels if label]
 
 
 def read_policy(labels: Iterable[str], guidelines: Path | None) -> Policy:

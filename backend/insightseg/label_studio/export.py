@@ -3,17 +3,18 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from insightseg.label_studio.annotations import decode, labels_in
+from insightseg.label_studio.annotations import decode, labels_in, well_formed
 from insightseg.label_studio.config import LabelConfig
 from insightseg.label_studio.download import read_data_url
 from insightseg.label_studio.messages import Annotation, Task, prediction_entry
 from insightseg.label_studio.results import encode
+from insightseg.label_studio.shapes import has_area
 from insightseg_core.errors import InputError
 from insightseg_core.images import SUFFIXES
 from insightseg_core.labelled import ImageFolder
@@ -21,16 +22,23 @@ from insightseg_core.masks import Shape
 from insightseg_core.regions import Prediction, Region
 
 _UPLOAD = re.compile(r"(^|/)upload/\d+/[^/]+$")
+_DATE = re.compile(r"((19|20)\d\d[0-3]\d[0-3]\d|[0-3]\d[0-3]\d(19|20)\d\d|00\d{6})-")  # or a serial number
 _PREFIXES = re.compile(r"^([0-9a-f]{8}__)?([0-9a-f]{8}-)?")  # a COCO export adds the first, and an upload the second
+NO_IMAGE = (
+    "its data names no image file, or several and not the one that was drawn on; "
+    "name that field as its <Image> tag is named"
+)
 
 
 @dataclass(frozen=True)
 class ExportedTask:
     name: str
     image_url: str
-    """Empty if the task's data names no image file."""
+    """Empty if the task's data names no image file, or several and not which one was drawn on."""
     annotations: list[Annotation]
     """Those that a person reviewed; never empty. The last is the best: ground truth, or else the newest."""
+    field: str = ""
+    """Of the task's data, where that has several images to draw on. Each is an `ExportedTask` with its own regions."""
 
     @property
     def labels(self) -> list[str]:
@@ -54,17 +62,21 @@ def read_export(document: list[dict[str, Any]] | dict[str, Any], source: str) ->
     for number, item in enumerate([document] if isinstance(document, dict) else document, 1):
         fields = {key: item[key] for key in ("id", "data", "annotations") if key in item}
         try:
+            if "completions" in item and not item.get("annotations"):
+                with well_formed("a completion"):
+                    fields["annotations"] = [_from_completion(old) for old in item["completions"] or ()]
             task = Task.parse({"id": number, **(fields if "data" in item else _from_json_min(item))})
         except InputError as error:
             raise InputError(f"{source}, item {number}: {error}") from error
         if reviewed := sorted((a for a in task.annotations if a.reviewed), key=lambda a: (a.ground_truth, a.time)):
-            tasks.append(ExportedTask(task.name, _image_url(task.data, reviewed[-1]), reviewed))
-    return tasks
+            tasks.append((task, reviewed))
+    tags = {tag for _, reviewed in tasks for tag in drawn_on(reviewed[-1])}
+    return [part for task, reviewed in tasks for part in _by_image(task, reviewed, tags)]
 
 
 def locate(tasks: Sequence[ExportedTask], images: Path) -> list[Path | bytes | InputError]:
     """Each task's image: a file, the content of a data URL, or why it was not found."""
-    paths = {_file_path(task.image_url) for task in tasks if not task.image_url.startswith("data:")} - {""}
+    paths = {file_path(task.image_url) for task in tasks if not task.image_url.startswith("data:")} - {""}
     found: dict[str, Path | InputError] = {}
     if paths:
         folder = ImageFolder(images)
@@ -77,25 +89,27 @@ def locate(tasks: Sequence[ExportedTask], images: Path) -> list[Path | bytes | I
                 return read_data_url(task.image_url)
         except InputError as error:
             return InputError(f"{task.name}: {error}")
-        match = found.get(_file_path(task.image_url), InputError("its data names no image file"))
+        match = found.get(file_path(task.image_url), InputError(NO_IMAGE))
         return match if isinstance(match, Path) else InputError(f"{task.name}: {match}")
 
     return [source(task) for task in tasks]
 
 
 def match_renamed(names: Iterable[str], folder: ImageFolder) -> dict[str, Path | InputError]:
-    """Like `folder.match`, but also for the names that Label Studio's COCO export gives to the same files."""
+    """Like `folder.match`, but also for the names that an upload or a COCO export gives to the same files."""
     found = folder.match(names)
     taken = {file for file in found.values() if isinstance(file, Path)}
     lost = {name: name.replace("\\", "/") for name, file in found.items() if not isinstance(file, Path)}
     renamed = {name: path for name, path in lost.items() if _is_prefixed(path.rpartition("/")[2])}
+    rewritten = {_as_uploaded(file.name) for file in folder.files} - {file.name.casefold() for file in folder.files}
+    renamed |= {name: path for name, path in lost.items() if path.casefold() in rewritten}
     originals = _match_uploads(set(renamed.values()), folder)
     return found | {name: originals[path] for name, path in renamed.items() if originals[path] not in taken}
 
 
 def _is_prefixed(name: str) -> bool:
-    """Eight digits before a hyphen are more likely a date."""
-    return _PREFIXES.sub("", name) != name and not re.match(r"\d{8}-", name)
+    """A date before a hyphen is no prefix, though one random prefix in forty is all digits too."""
+    return _PREFIXES.sub("", name) != name and not _DATE.match(name)
 
 
 def _match_uploads(paths: set[str], folder: ImageFolder) -> dict[str, Path | InputError]:
@@ -141,7 +155,7 @@ def import_task(
 def _from_json_min(item: Mapping[str, Any]) -> dict[str, Any]:
     """JSON-MIN has a row for each annotation, with the task's data and each control's values side by side."""
     result = [
-        {**value, "from_name": control, "type": kind, "value": value}
+        {**value, "from_name": control, "to_name": control, "type": kind, "value": value}
         for control, values in item.items()
         if isinstance(values, list)
         for value in values
@@ -154,19 +168,47 @@ def _from_json_min(item: Mapping[str, Any]) -> dict[str, Any]:
     return {"id": item["id"], **task} if "id" in item else task
 
 
-def _image_url(data: Mapping[str, Any], annotation: Annotation) -> str:
-    """No label config names the field. It is mostly called as the tag that was drawn on, or "image"."""
-    texts = {key: value for key, value in data.items() if isinstance(value, str)}
-    likely = {
+def _from_completion(old: Mapping[str, Any]) -> dict[str, Any]:
+    """What an annotation was called before Label Studio 1.0."""
+    return {"was_cancelled": bool(old.get("skipped")), "ground_truth": bool(old.get("honeypot")), **old}
+
+
+def drawn_on(annotation: Annotation) -> set[str]:
+    """The names of the image tags that have regions."""
+    shapes = (entry for entry in annotation.result if isinstance(entry.get("value"), dict) and has_area(entry["value"]))
+    return {str(entry.get("to_name")) for entry in shapes}
+
+
+def _by_image(task: Task, annotations: list[Annotation], tags: Collection[str]) -> list[ExportedTask]:
+    """No label config names a tag's field. It is mostly called as the tag; `tags` are those of the whole file."""
+    texts = {key: value for key, value in task.data.items() if isinstance(value, str)}
+    urls = {
         key: text
         for key, text in texts.items()
-        if text.startswith("data:image") or PurePath(_file_path(text)).suffix.lower() in SUFFIXES
+        if text.startswith("data:image") or PurePath(file_path(text)).suffix.lower() in SUFFIXES or key == "image"
     }
-    drawn_on = (likely.get(str(entry.get("to_name"))) for entry in annotation.result)
-    return next(filter(None, drawn_on), None) or texts.get("image") or next(iter(likely.values()), "")
+    drawn, named = drawn_on(annotations[-1]), sorted(tag for tag in tags if tag in texts)
+    if len({texts[tag] for tag in named}) > 1 and drawn.issubset(named):
+        return [ExportedTask(task.name, texts[tag], [only_on(annotations[-1], {tag})], tag) for tag in named]
+    if named and drawn.issubset(named):
+        url = texts[named[0]]
+    elif len(distinct := set(urls.values())) == 1:
+        url = distinct.pop()
+    else:
+        url = urls.get("image", "") if len(tags) < 2 else ""
+    return [ExportedTask(task.name, url, annotations)]
 
 
-def _file_path(url: str) -> str:
+def only_on(annotation: Annotation, tags: Collection[str]) -> Annotation:
+    return annotation.model_copy(update={"result": [e for e in annotation.result if str(e.get("to_name")) in tags]})
+
+
+def without_prefix(path: str) -> str:
+    """An upload's name as it was given, but for the characters that Label Studio drops. Other paths stay."""
+    return _PREFIXES.sub("", path.rpartition("/")[2]) if _UPLOAD.search(path) else path
+
+
+def file_path(url: str) -> str:
     try:
         parts = urlsplit(url[:4096])
     except ValueError:

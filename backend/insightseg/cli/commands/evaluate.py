@@ -14,6 +14,7 @@ def evaluate(
     annotations: options.Annotations,
     guidelines: options.Guidelines = None,
     labels: options.SomeLabels = None,
+    complete: options.Complete = False,
     out: Annotated[Path, typer.Option(help="The page. The figures go beside it, as .json.")] = Path("evaluation.html"),
     shuffles: Annotated[int, typer.Option(min=1, max=100, help="In how many random orders to replay the set.")] = 3,
     limit: Annotated[int | None, typer.Option(min=2, help="Use a random sample of this many images.")] = None,
@@ -26,7 +27,7 @@ def evaluate(
 ) -> None:
     """Replay a labelled set with and without memory, and report the difference. No stored memory is touched."""
     from insightseg.files import evaluating
-    from insightseg.files.batch import Failures, check_writable
+    from insightseg.files.batch import Failures
     from insightseg.files.dataset import distinct, read_dataset
     from insightseg.files.workbench import workbench
     from insightseg_core.errors import InputError
@@ -34,12 +35,9 @@ def evaluate(
 
     if unattended and not refine:
         raise InputError("--unattended needs --refine, or nothing would teach")
-    for path in evaluating.report_paths(out):
-        if path.resolve() == annotations.resolve():
-            raise InputError(f"the report would overwrite {annotations}; choose another --out")
-        check_writable(path)
+    evaluating.check_report(out)
     failures = Failures()
-    dataset = read_dataset(images, annotations, failures)
+    dataset = read_dataset(images, annotations, failures, complete=complete)
     policy = dataset.policy(labels, guidelines)
     with workbench(MEMORY_NAME, vlm, refine=refine) as bench:
         examples = distinct(evaluating.sample(dataset.examples, limit, seed), failures)

@@ -11,6 +11,7 @@ def learn(
     annotations: options.Annotations,
     guidelines: options.Guidelines = None,
     labels: options.SomeLabels = None,
+    complete: options.Complete = False,
     memory: options.MemoryName = "default",
     vlm: options.Vlm = None,
 ) -> None:
@@ -21,7 +22,7 @@ def learn(
     from insightseg.files.workbench import workbench
 
     failures = Failures()
-    dataset = read_dataset(images, annotations, failures)
+    dataset = read_dataset(images, annotations, failures, complete=complete)
     policy = dataset.policy(labels, guidelines)
     with workbench(memory, vlm) as bench:
         learning.learn(bench, distinct(dataset.examples, failures), policy, failures)
