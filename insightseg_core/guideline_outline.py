@@ -11,6 +11,7 @@ from typing import Any
 
 import lxml.etree
 import lxml.html
+from lxml.html.defs import empty_tags
 from markdown_it import MarkdownIt
 
 from insightseg_core.errors import LimitError
@@ -23,8 +24,8 @@ LABEL_LINE, PARAGRAPH, STEP = 7, 8, 2
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _BLOCKS = (*_HEADINGS, "p", "li", "ul", "ol", "div", "dt", "dd", "pre", "blockquote", "table", "td", "th", "caption")
-_TAGS = {*_BLOCKS, "tr", "tbody", "thead", "col", "html", "body", "meta", "link", "br", "hr", "img", "source", "input"}
-_TAGS |= {"a", "b", "i", "u", "em", "strong", "span", "font", "center"}  # any other is a tag only if it is closed
+_TAGS = {*_BLOCKS, "tr", "tbody", "thead", "colgroup", "col", "html", "body", "br", "wbr", "hr", "img"}
+_TAGS |= {"a", "b", "i", "u", "em", "strong", "span", "font", "center"}  # these need no end tag to count as tags
 _COMMENT = re.compile(r"<!--(?:(?!<!--[^>]).)*?-->", re.DOTALL)
 _BRACKET = re.compile(r'(?<!\\)<(?:/?(?P<name>[a-z][\w:-]*+)(?P<rest>(?:[^<>"]|"[^<"]*")*+)>|[!?][^<>]*>)?', re.I)
 _WHOLE_PAGE = re.compile(r"\s*<(!doctype|\?xml|html|head|body|meta)\b", re.IGNORECASE)
@@ -73,7 +74,8 @@ def to_html(document: str) -> str:
 
 def read_outline(document: str, find: Find) -> list[Line]:
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
-    page = lxml.html.document_fromstring(f"{to_html(document)}<p></p>".encode(), parser)
+    markup = re.sub(r"(?i)</(body|html) ?>", "", to_html(document))  # a browser shows what follows them; lxml drops it
+    page = lxml.html.document_fromstring(f"{markup}<p></p>".encode(), parser)
     if parser.error_log.filter_from_fatals():  # the parser stopped there, and the rest would be lost
         raise LimitError(_TOO_DEEP)
     for element in page.xpath("/*" * _DEEPEST):
@@ -87,7 +89,9 @@ def _is_tag(bracket: re.Match[str], closed: set[str]) -> bool:
     if not bracket["name"]:
         return bracket[0] != "<"  # a declaration
     name, rest = bracket["name"].lower(), bracket["rest"].strip()
-    return name in closed or rest == "/" or (name in _TAGS and (not rest or "=" in rest))
+    if name in closed or re.fullmatch(r"(\s.*)?/", bracket["rest"], re.DOTALL):
+        return True
+    return (name in _TAGS or name in empty_tags) if "=" in rest else (name in _TAGS and not rest)
 
 
 def _render(markdown: str) -> str:
