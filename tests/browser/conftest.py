@@ -13,6 +13,8 @@ def signed_in(chromium, label_studio):  # noqa: F811
 def editor(signed_in, tmp_path):
     """Leaves screenshots in the test's folder."""
     signed_in.submitted = tmp_path / "submitted.png"
+    size = signed_in.page.viewport_size
     yield signed_in
     signed_in.page.screenshot(path=tmp_path / "last.png")
     signed_in.page.evaluate("localStorage.clear()")
+    signed_in.page.set_viewport_size(size)

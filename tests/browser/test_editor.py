@@ -16,6 +16,7 @@ from insightseg_core.corrections import Kind
 from insightseg_core.masks import Mask
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
+from tests.browser import exports
 from tests.label_studio import configs
 from tests.support.fakes import BLUE, GREEN, PINK, RED, draw
 from tests.support.label_studio import eventually, start_backend
@@ -24,12 +25,21 @@ SHAPE = (200, 320)
 LABELS = ["person", "car"]
 WALKER, POSTER, CAR, CART = (20, 30, 90, 150), (120, 40, 190, 140), (220, 110, 290, 180), (215, 20, 285, 80)
 SCENE = draw((RED, WALKER), (PINK, POSTER), (BLUE, CAR), (GREEN, CART), shape=SHAPE)
+CONTROLS = ["brush", "bitmask", "polygon", "rectangle"]
 SAM = configs.SAM.replace('"red"', '"person"').replace('"blue"', '"car"')
 
 
 def combined(control):
     labels = '<Label value="person" alias="P" background="cyan"/><Label value="car" alias="C" background="orange"/>'
     return configs.combined(control.title(), labels)
+
+
+def old(control):
+    return configs.old_template(LABELS, control)
+
+
+def new(control):
+    return template(LABELS, control)
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +95,8 @@ def assert_drawn(editor, wanted):
     eventually(drawn, 30)
 
 
-@pytest.mark.parametrize("form", [combined, lambda control: template(LABELS, control)], ids=["combined", "beside"])
-@pytest.mark.parametrize("control", ["brush", "bitmask", "polygon", "rectangle"])
+@pytest.mark.parametrize("form", [combined, old, new])
+@pytest.mark.parametrize("control", CONTROLS)
 def test_each_control_shows_regions_and_learns_from_a_deletion(start, editor, learned, label_studio, control, form):
     project, _ = start(form(control), SCENE)
     assert editor.labels() == ["car", "person", "person"]
@@ -137,15 +147,20 @@ def accepted(editor, config):
     return region
 
 
-@pytest.mark.parametrize(("config", "row"), [(template(LABELS), 0), (SAM, 1)], ids=["template", "sam-example"])
+@pytest.mark.parametrize(
+    ("config", "row"), [(new("brush"), None), (old("brush"), 0), (SAM, 1)], ids=["template", "old", "sam-example"]
+)
 def test_clicks_add_to_a_suggestion_and_an_alt_click_takes_away(start, editor, learned, config, row):
     project, _ = start(config, draw((GREEN, WALKER), (GREEN, POSTER), (GREEN, CAR), shape=SHAPE))
     editor.smart_tool("key-point-tool")
     for position, alt in ((centre(WALKER), False), (centre(POSTER), False), (centre(CAR), False), ((0.1, 0.6), True)):
-        editor.choose("car", row)  # KeyPointLabels lets go of its label after each point
+        if row is not None:
+            editor.choose("car", row)  # KeyPointLabels lets go of its label after each point
         with editor.prompting():
             editor.click(position, alt)
     editor.page.wait_for_function("!Htx.awaitingSuggestions")
+    if row is None:
+        editor.choose("car")
 
     region = accepted(editor, config)
     assert region.label == "car"
@@ -155,11 +170,12 @@ def test_clicks_add_to_a_suggestion_and_an_alt_click_takes_away(start, editor, l
 
 @pytest.mark.parametrize(
     ("config", "row"),
-    [(SAM, 2), *((template(LABELS, control), 0) for control in ("bitmask", "polygon", "rectangle"))],
-    ids=["sam-example", "bitmask", "polygon", "rectangle"],
+    [(SAM, 2), *((old(control), 0) for control in CONTROLS[1:]), (new("rectangle"), 0)],
+    ids=["sam-example", *(f"old-{control}" for control in CONTROLS[1:]), "rectangle"],
 )
 def test_a_box_gives_the_object_inside(start, editor, config, row):
     start(config, draw((GREEN, POSTER), shape=SHAPE))
+    editor.choose("car", row)
     editor.smart_tool("rectangle-tool")
     editor.choose("car", row)
     with editor.prompting():
@@ -168,6 +184,65 @@ def test_a_box_gives_the_object_inside(start, editor, config, row):
     region = accepted(editor, config)
     assert region.label == "car"
     assert region.mask.iou(boxes(POSTER)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("control", "formats"),
+    [
+        ("brush", {"BRUSH_TO_COCO", "BRUSH_TO_NUMPY", "BRUSH_TO_PNG"}),
+        ("bitmask", set()),
+        ("polygon", {"COCO", "YOLO", "YOLO_OBB"}),
+        ("rectangle", {"COCO", "YOLO", "YOLO_OBB", "VOC"}),
+    ],
+)
+def test_a_template_exports_whole_in_every_format_that_is_offered(start, editor, label_studio, control, formats):
+    """One task has predictions and a note. The other has only a report, and gets a region from a smart tool."""
+    config = template([*LABELS, "gasket"], control)
+    project, tasks = start(config, SCENE, draw((GREEN, CART), shape=SHAPE))
+    editor.regions.first.click()
+    editor.page.get_by_placeholder("Why did you change").fill("looks right")
+    editor.page.get_by_placeholder("Why did you change").press("Shift+Enter")
+    editor.submit()
+
+    editor.open(project, tasks[1])
+    editor.smart_tool("key-point-tool" if control == "rectangle" else "rectangle-tool")
+    with editor.prompting():
+        editor.click(centre(CART)) if control == "rectangle" else editor.drag((0.62, 0.05), (0.95, 0.5))
+    editor.choose("gasket")
+    region = accepted(editor, config)
+    assert (region.label, region.mask.iou(boxes(CART)) > 0.9) == ("gasket", True)
+
+    names = exports.offered(label_studio, project)
+    wanted = [("car", CAR), ("gasket", CART), ("person", WALKER), ("person", POSTER)]
+    for name in sorted(names):
+        found = exports.exported(label_studio, project, name, SHAPE)
+        assert found == [(label, pytest.approx(xyxy, abs=3)) for label, xyxy in wanted], name
+    assert {name.removesuffix("_WITH_IMAGES") for name in names} == formats
+
+
+@pytest.mark.parametrize("control", CONTROLS)
+def test_on_a_laptop_the_report_is_in_sight_and_a_click_selects(start, editor, control):
+    editor.page.set_viewport_size({"width": 1280, "height": 800})
+    start(template([*LABELS, "gasket"], control), draw((RED, (20, 30, 90, 150)), shape=(320, 200)))
+    editor.click((0.3, 0.3))
+    assert editor.labels() == ["person"]
+    bar = editor.page.get_by_test_id("bottombar-submit-button").bounding_box()
+    report = editor.page.get_by_text("Not learned yet: gasket. Draw the first few")
+    for part in (report, editor.page.get_by_placeholder("Why did you change")):  # the second shows once selected
+        box = part.bounding_box()
+        assert box["y"] + box["height"] < bar["y"]
+    editor.page.keyboard.press("Backspace")
+    expect(editor.regions).to_have_count(0)
+    assert editor.submit()["result"] == []
+
+
+@pytest.mark.parametrize("control", CONTROLS[:2])
+def test_choosing_a_label_takes_up_the_brush(start, editor, control):
+    start(new(control), draw(shape=SHAPE))
+    editor.choose("car")
+    editor.drag((0.2, 0.5), (0.5, 0.5))
+    (region,) = decode(editor.submit()["result"], parse_config(new(control)), SHAPE)
+    assert (region.label, centre(region.mask.xyxy)) == ("car", pytest.approx((0.35, 0.5), abs=0.01))
 
 
 def test_masks_lie_on_the_object_in_all_eight_exif_orientations(start, editor):

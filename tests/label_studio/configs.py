@@ -42,3 +42,17 @@ SAM_SIGNED_ALIASES = """<View>
     <Label value="[1]" alias="1"/><Label value="[2]" alias="2"/>
   </RectangleLabels>
 </View>"""
+
+
+def old_template(labels, control):
+    """The first release's templates, which projects still have."""
+    smart = "" if control == "rectangle" else ' smart="false"'
+    return f"""<View>
+  <Labels name="label" toName="image">{"".join(f'<Label value="{label}"/>' for label in labels)}</Labels>
+  <Image name="image" value="$image" zoom="true" zoomControl="true"/>
+  <{control.title()} name="{control}" toName="image"{smart}/>
+  <KeyPoint name="click" toName="image" smartOnly="true"/>
+  {'<Rectangle name="box" toName="image" smartOnly="true"/>' if smart else ""}
+  <TextArea name="why" toName="image" perRegion="true" placeholder="Why did you change this region? (optional)"/>
+  <TextArea name="insightseg" toName="image" maxSubmissions="0"/>
+</View>"""

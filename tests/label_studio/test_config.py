@@ -72,6 +72,9 @@ def test_guidelines_come_from_instructions_and_hints():
         ("$url", {"url": " a.png\n"}, "a.png"),
         ("$url", {"$undefined$": "a.png"}, "a.png"),
         ("$shot.url", {"shot": {"url": "a.png"}}, "a.png"),
+        ("$views[1]", {"views": ["a.png", "b.png"]}, "b.png"),
+        ("$views.0", {"views": ["a.png"]}, "a.png"),
+        ("$shot.views[0].src", {"shot": {"views": [{"src": "a.png"}]}}, "a.png"),
         ("https://example.com/$folder/$n", {"folder": "x", "n": 3}, "https://example.com/x/3"),
     ],
 )

@@ -106,7 +106,7 @@ def test_captured_prompts():
     )
     request = PredictRequest.parse(captured("predict_interactive_keypoint"))
     prompt = read_prompt(request, parse_config(request.label_config), (200, 320))
-    assert (prompt.label, prompt.points) == ("car", (pytest.approx((245.9, 147.6, True), abs=0.1),))
+    assert (prompt.label, prompt.points) == (None, (pytest.approx((245.9, 147.6, True), abs=0.1),))
     assert not PredictRequest.parse(captured("predict_single")).interactive
 
 

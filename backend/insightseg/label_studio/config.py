@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 from lxml import etree
@@ -17,7 +17,7 @@ from insightseg_core.guidelines import Policy, label_key
 REPORT_TAG = "insightseg"
 """A `<TextArea>` of this name shows what a prediction left out."""
 
-_VARIABLE = re.compile(r"\$([\w.]+)")
+_VARIABLE = re.compile(r"\$([\w\[\].]+)")
 
 
 class Tool(StrEnum):
@@ -74,19 +74,31 @@ class LabelConfig:
     def policy(self, instructions: str = "") -> Policy:
         return Policy.of(self.labels, instructions, {label: output.hint for label, output in self.outputs.items()})
 
+    @property
+    def lost_in_export(self) -> list[str]:
+        """The bare controls whose regions Label Studio's COCO and YOLO exports leave out, or miss the mask of."""
+        bare = (
+            output for output in self.outputs.values() if output.labels_control and output.tool is not Tool.RECTANGLE
+        )
+        return list(dict.fromkeys(output.tool.title() for output in bare))
+
     def image_url(self, data: Mapping[str, Any]) -> str:
         def lookup(variable: re.Match[str]) -> str:
+            found = data.get(variable[1]) or reduce(_child, re.findall(r"\w+", variable[1]), data)
             # Files imported before the config was saved lie under "$undefined$".
-            value: Any = data.get(variable[1], data.get("$undefined$"))
-            if value is None:
-                value = data
-                for key in variable[1].split("."):
-                    value = value.get(key) if isinstance(value, Mapping) else None
+            value = data.get("$undefined$") if found is None else found
             if not isinstance(value, str | int) or value == "":
                 raise InputError(f'its data has no image address under "{variable[1]}"')
             return str(value)
 
         return _VARIABLE.sub(lookup, self.image_value).strip()
+
+
+def _child(value: Any, key: str) -> Any:
+    """One step of a path such as `views[0].src`."""
+    if isinstance(value, list):
+        return value[int(key)] if key.isdecimal() and int(key) < len(value) else None
+    return value.get(key) if isinstance(value, Mapping) else None
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,7 @@ class _Tag:
     kind: str
     attributes: dict[str, str]
     labels: list[dict[str, str]]
+    repeated: bool
 
     @property
     def name(self) -> str:
@@ -124,6 +137,10 @@ def parse_config(xml: str) -> LabelConfig:
             f'the label config has no <BrushLabels toName="{images[0].name}"> with a <Label> in it; add one, or '
             "<BitmaskLabels>, <PolygonLabels> or <RectangleLabels>, or <Labels> beside <Brush>, <Bitmask>, "
             "<Polygon> or <Rectangle>"
+        )
+    if image.repeated:
+        raise InputError(
+            f'<Image name="{image.name}"> is in a <Repeater>, which is not supported; make a task of each image'
         )
     if not _VARIABLE.search(image.attributes.get("value", "")):
         raise InputError(f'<Image name="{image.name}"> needs value="$field"; a valueList of images is not supported')
@@ -161,10 +178,11 @@ def _read_tags(xml: str) -> list[_Tag]:
         found = (attributes(child) for child in element.iter("*") if child.tag.lower() == "label")
         return [label for label in found if label.get("value", "").strip()]
 
-    return [
-        _Tag(element.tag.lower(), attributes(element), labels(element) if "toname" in attributes(element) else [])
-        for element in root.iter("*")
-    ]
+    def tag(element: Any) -> _Tag:
+        own, repeated = attributes(element), any(up.tag.lower() == "repeater" for up in element.iterancestors())
+        return _Tag(element.tag.lower(), own, labels(element) if "toname" in own else [], repeated)
+
+    return [tag(element) for element in root.iter("*")]
 
 
 def _choose_outputs(controls: list[_Tag]) -> list[Output]:

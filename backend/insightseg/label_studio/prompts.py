@@ -14,13 +14,16 @@ from insightseg_core.limits import check_regions
 from insightseg_core.masks import Box, Mask, Shape
 from insightseg_core.regions import Prediction, Region
 
+_SAME_OBJECT = 0.5  # IoU of boxes, as detection benchmarks match objects
+
 Point = tuple[float, float, bool]
 """x and y in pixels, and whether the object is there."""
 
 
 @dataclass(frozen=True)
 class Prompt:
-    label: str
+    label: str | None
+    """None if it names none. Beside a `…Labels` tag, the editor lets go of the label when a smart tool is chosen."""
     box: Box | None
     points: tuple[Point, ...]
 
@@ -39,8 +42,7 @@ def read_prompt(request: PredictRequest, config: LabelConfig, shape: Shape) -> P
         if points and not any(positive for *_, positive in points):
             # The editor sends the points of one label at a time. Where negative points have a label of their own,
             # the positive ones are only in the draft.
-            drafted = (entry for task in request.tasks for draft in task.drafts for entry in draft.get("result") or ())
-            earlier = group_by_region([entry for entry in drafted if "is_positive" in entry], config)
+            earlier = group_by_region([entry for entry in _drafted(request) if "is_positive" in entry], config)
             same = [group for group in earlier if _label(group, config) == label]
             points = [point for point in _points(same, config, shape) if point[2]] + points
     if not area and not any(positive for *_, positive in points):
@@ -48,9 +50,28 @@ def read_prompt(request: PredictRequest, config: LabelConfig, shape: Shape) -> P
     return Prompt(label, area.xyxy if area else None, tuple(points))
 
 
+def guess_label(mask: Mask, shown: Prediction | None, request: PredictRequest, config: LabelConfig) -> str | None:
+    """The label that this object was predicted or left out under, or else the one that the annotator drew last."""
+    box = Mask.from_box(mask.shape, mask.xyxy)
+    seen = (
+        [*((r.label, r.mask.xyxy) for r in shown.regions), *((s.label, s.xyxy) for s in shown.suppressed)]
+        if shown
+        else []
+    )
+    alike = [(box.iou(Mask.from_box(mask.shape, xyxy)), label) for label, xyxy in seen if label in config.outputs]
+    if alike and max(alike)[0] >= _SAME_OBJECT:
+        return max(alike)[1]
+    with well_formed("the draft"):
+        return _label([entry for entry in reversed(_drafted(request)) if entry.get("origin") == "manual"], config)
+
+
 def suggest(prompt: Prompt, mask: Mask, config: LabelConfig, id_prefix: str) -> Encoded:
     """Give each suggestion a new `id_prefix`: one whose id is in use replaces that region when it is accepted."""
-    return encode(Prediction(mask.shape, (Region(prompt.label, mask),)), config, id_prefix)
+    return encode(Prediction(mask.shape, (Region(prompt.label or config.labels[0], mask),)), config, id_prefix)
+
+
+def _drafted(request: PredictRequest) -> Entries:
+    return [entry for task in request.tasks for draft in task.drafts for entry in draft.get("result") or ()]
 
 
 def _points(groups: list[Entries], config: LabelConfig, shape: Shape) -> list[Point]:
@@ -64,10 +85,10 @@ def _points(groups: list[Entries], config: LabelConfig, shape: Shape) -> list[Po
     return points
 
 
-def _label(entries: Entries, config: LabelConfig) -> str:
-    """The label that a prompt stands for. One that names none, such as "click", gets the config's first."""
+def _label(entries: Entries, config: LabelConfig) -> str | None:
+    """The first of the project's labels that the entries name."""
     named = (config.meaning(*key) or _negated(key[1], config) for key in stored_labels(entries))
-    return next((label for label in named if label), config.labels[0])
+    return next((label for label in named if label), None)
 
 
 def _negated(stored: str, config: LabelConfig) -> str | None:

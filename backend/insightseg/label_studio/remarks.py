@@ -26,6 +26,10 @@ def left_out(suppressed: Iterable[Suppression], sentences: Mapping[str, str]) ->
     ]
 
 
+def to_draw(labels: Sequence[str]) -> list[str]:
+    return [f"Not learned yet: {', '.join(labels)}. Draw the first few, and predictions will follow."] if labels else []
+
+
 def regions_of(count: int, label: str) -> str:
     return f"{count} {label} region{'' if count == 1 else 's'}"
 

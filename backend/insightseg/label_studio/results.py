@@ -30,9 +30,16 @@ class Encoded:
 
 
 def encode(
-    prediction: Prediction, config: LabelConfig, id_prefix: str, sentences: Mapping[str, str] | None = None
+    prediction: Prediction,
+    config: LabelConfig,
+    id_prefix: str,
+    sentences: Mapping[str, str] | None = None,
+    unknown: Sequence[str] = (),
 ) -> Encoded:
-    """Regions get the ids `<id_prefix>-<n>`. `sentences` gives the words for each insight's id."""
+    """Regions get the ids `<id_prefix>-<n>`. `sentences` gives the words for each insight's id.
+
+    `unknown` are the labels that have yet to be taught.
+    """
     sentences = sentences or {}
     regions = sorted((r for r in prediction.regions if r.mask and r.label in config.outputs), key=lambda r: -r.score)
     painted, notices = _fit([r for r in regions if config.outputs[r.label].tool in _PAINTED])
@@ -40,7 +47,7 @@ def encode(
     drawn, outlines = _draw_all(painted, config), _draw_all(outlined, config)
     if len(outlines) > MAX_OUTLINED:
         notices.append(f"The {len(outlines) - MAX_OUTLINED} weakest regions were dropped to keep the editor quick.")
-    report = [*remarks.left_out(prediction.suppressed, sentences), *notices]
+    report = [*remarks.left_out(prediction.suppressed, sentences), *remarks.to_draw(unknown), *notices]
 
     result: Result = []
     shown: list[Region] = []

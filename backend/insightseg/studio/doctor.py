@@ -38,6 +38,7 @@ def checks(project: int | None, models: bool) -> Iterator[Check]:
     yield "Label Studio", partial(_token, project, found)
     for number in found:
         yield f"Project {number}: label config", partial(_config, number)
+        yield f"Project {number}: exports", partial(_exports, number)
         yield f"Project {number}: Label Studio to backend", partial(_inbound, number)
         yield f"Project {number}: backend to images", partial(_outbound, number)
         yield f"Project {number}: memory", partial(_memory, number)
@@ -112,6 +113,17 @@ def _config(project: int) -> str:
     config = parse_config(details.label_config)
     tools = ", ".join(dict.fromkeys(output.tool for output in config.outputs.values()))
     return f"{', '.join(config.labels)} ({tools}); rules: {len(config.policy(details.instructions).rules)}"
+
+
+def _exports(project: int) -> str:
+    with _studio() as studio:
+        bare = parse_config(studio.project(project).label_config).lost_in_export
+    if bare:
+        raise InputError(
+            f"with <Labels> beside <{bare[0]}>, Label Studio's COCO and YOLO exports are empty. Get the labels out "
+            f"with `insightseg export --project {project} --out done.json`, and use <{bare[0]}Labels> in new projects"
+        )
+    return "each region carries its label, as Label Studio's exports need"
 
 
 def _inbound(project: int) -> str:
