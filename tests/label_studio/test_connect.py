@@ -13,7 +13,7 @@ from insightseg.server.auth import SECRET_HEADER
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.settings import EngineSettings
-from tests.label_studio.configs import view
+from tests.label_studio.configs import old_template, view
 from tests.support.fakes import RED, draw, fake_perception
 from tests.support.label_studio import RealLabelStudio, eventually, label_studio, start_backend  # noqa: F401
 from tests.support.redis import redis_server  # noqa: F401
@@ -78,7 +78,7 @@ def test_connect_wires_predictions_and_events_with_a_password(studio, backend, r
     assert PASSWORD not in webhook["headers"][SECRET_HEADER]
     assert len(studio.call("GET", "/api/ml/", params={"project": project})) == 1
     (prediction,) = studio.call("GET", f"/api/projects/{project}/next/")["predictions"]
-    assert prediction["result"][1]["value"]["labels"] == ["person"]
+    assert prediction["result"][0]["value"]["brushlabels"] == ["person"]
     studio.annotate(task, [], parent_prediction=prediction["id"])
     database = Database.in_folder(backend.log.parent / "home")
     assert len(eventually(Memory(database, "ours").origins)) == 1
@@ -112,6 +112,7 @@ def test_connect_names_what_to_change(studio, backend, run, nobody, monkeypatch)
         return run("connect", "--project", project, "--backend-url", url, status=1, **env)
 
     assert "host.docker.internal" in refusal(f"http://{nobody}")
+    assert 'host name with a dot, and "backend" has none' in refusal("http://backend:9090")
     assert "must start with http://" in refusal("localhost:9090")
     assert "Set INSIGHTSEG_PASSWORD" in refusal(INSIGHTSEG_PASSWORD="wrong")
     assert "Set INSIGHTSEG_PASSWORD" in refusal(INSIGHTSEG_PASSWORD="")
@@ -119,7 +120,7 @@ def test_connect_names_what_to_change(studio, backend, run, nobody, monkeypatch)
     assert "check LABEL_STUDIO_URL" in refusal(LABEL_STUDIO_URL=f"http://{nobody}")
     assert "refused LABEL_STUDIO_API_KEY" in refusal(LABEL_STUDIO_API_KEY="0" * 40)
     assert "no project 999999" in refusal(project=999_999)
-    assert webhooks(studio, project) == []
+    assert webhooks(studio, project) == studio.call("GET", "/api/ml/", params={"project": project}) == []
 
     theirs = {"auth_method": "BASIC_AUTH", "basic_auth_user": "x", "basic_auth_pass": PASSWORD, "title": "SAM"}
     studio.call(
@@ -164,6 +165,14 @@ def test_doctor_names_each_fault_and_connect_mends_the_wiring(studio, backend, r
     assert "FAIL" not in run("doctor", "--project", project, "--no-models")
     studio.import_tasks(project, [{"image": "/data/local-files/?d=nowhere/a.png"}])
     assert "LOCAL_FILES_DOCUMENT_ROOT" in faults()
+
+
+@pytest.mark.parametrize("control", ["brush", "bitmask", "polygon", "rectangle"])
+def test_doctor_names_a_config_whose_exports_are_empty(studio, backend, run, control):
+    project, trapped = studio.create_project(config=old_template(["red"], control)), control != "rectangle"
+    run("connect", "--project", project, "--backend-url", backend.url)
+    report = run("doctor", "--project", project, "--no-models", status=int(trapped))
+    assert (f"`insightseg export --project {project} --out done.json`" in report) == trapped
 
 
 def test_doctor_sees_that_the_backend_has_stopped(studio, run, tmp_path):

@@ -55,6 +55,18 @@ def test_after_a_lesson_only_tasks_whose_masks_change_get_a_successor(team, star
     }
 
 
+def test_a_task_with_a_teammates_draft_gets_no_successor(team, start):
+    corrected, drafted, free = team.add_scenes(3)
+    backend = start()
+    team.connect(backend)
+    team.retrieve_predictions()
+    with team.studio.teammate() as teammate:
+        teammate.post(f"/api/tasks/{drafted}/drafts", json={"result": drawn(WANTED)}).raise_for_status()
+    team.correct(corrected)
+    settle(backend)
+    assert team.predictions() == {corrected: [BOTH], drafted: [BOTH], free: [BOTH, [WANTED]]}
+
+
 def test_the_parent_prediction_is_the_baseline_although_a_successor_was_served_since(team, start):
     first, second = team.add_scenes(2)
     backend = start()

@@ -1,14 +1,18 @@
 """`/setup` and `/predict`: bad input, load and deadlines."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from insightseg.label_studio import fetch
+from insightseg.label_studio.templates import template
 from insightseg.service.gate import Lane
 from insightseg_core.errors import ModelError
-from tests.server.messages import UNWANTED, WANTED, Project, boxes, drawn, task
+from tests.server.messages import ELSEWHERE, UNWANTED, WANTED, Project, boxes, drawn, scene, task
+from tests.support.fakes import BLUE, GREEN
 from tests.support.label_studio import data_url, eventually
 
 PROJECT = Project()
@@ -41,6 +45,45 @@ def test_setup_names_the_missing_tag_or_the_bad_memory_name(backend):
     bad_name = backend.http.post("/setup", json=PROJECT.setup(extra_params={"memory": "../x"}))
     assert bad_name.status_code == 422 and "../x" in bad_name.json()["detail"]
     assert backend.context.projects.all() == []
+
+
+def test_an_indexed_image_value_resolves_and_a_repeater_is_refused_by_name(backend):
+    cases = {file.stem: json.loads(file.read_text()) for file in (Path(__file__).parent / "cases").glob("indexed*/*")}
+    backend.post("/setup", cases["setup"])
+    cases["predict"]["tasks"][0]["data"]["views"][0] = data_url(scene(0))
+    (prediction,) = backend.post("/predict", cases["predict"])["results"]
+    assert [(entry["to_name"], entry["original_width"]) for entry in prediction["result"]] == [("main", 128)] * 2
+    for path in ("setup", "predict"):
+        refusal = backend.http.post(f"/{path}", json=cases[f"repeater-{path}"])
+        assert (refusal.status_code, "<Repeater>" in refusal.json()["detail"]) == (422, True)
+
+
+def test_annotators_are_asked_to_draw_an_unknown_label_until_they_have_drawn_a_few(backend):
+    project = Project(config=template(["person", "car", "gasket"]))
+
+    def report():
+        result = backend.open(project, task(9))["result"]
+        return [line for entry in result for line in entry["value"].get("text", [])]
+
+    assert report() == ["Not learned yet: gasket. Draw the first few, and predictions will follow."]
+    for number in (1, 2, 3):
+        gasket = {**drawn(ELSEWHERE)[0], "id": "gasket"}
+        gasket["value"]["brushlabels"] = ["gasket"]
+        backend.send(project.annotated(task(number, (GREEN, ELSEWHERE)), [*drawn(WANTED, UNWANTED), gasket]))
+    assert report() == []
+
+
+def test_a_click_with_no_label_takes_that_of_the_predicted_object_or_the_last_one_drawn(backend):
+    def suggested(colour, drafts):
+        clicked = task(1, (colour, ELSEWHERE)) | {"drafts": drafts}
+        backend.open(PROJECT, clicked)
+        point = {"id": "p", "from_name": "click", "to_name": "image", "type": "keypoint", "value": {"x": 50, "y": 87}}
+        (reply,) = backend.post("/predict", PROJECT.predict(clicked, context={"result": [point]}))["results"]
+        return reply["result"][0]["value"]["brushlabels"]
+
+    assert suggested(BLUE, [{"result": drawn(WANTED)}]) == ["car"]
+    assert suggested(GREEN, [{"result": drawn(WANTED) + drawn(UNWANTED, label="car")}]) == ["car"]
+    assert suggested(GREEN, []) == ["person"]
 
 
 @pytest.mark.parametrize("path", ["/setup", "/predict", "/webhook"])

@@ -9,12 +9,15 @@ import atexit
 import base64
 import functools
 import os
+import secrets
 import shutil
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 
 from insightseg.label_studio import projects, wiring
@@ -63,6 +66,18 @@ class RealLabelStudio:
     def annotate(self, task, result, **fields):
         """Submit as the editor does."""
         return self.call("POST", f"/api/tasks/{task}/annotations/", json={"result": result, "lead_time": 1, **fields})
+
+    @contextmanager
+    def teammate(self):
+        """An HTTP client that is signed in as a new member of the organisation."""
+        invitation = self.call("GET", "/api/invite")["token"]
+        with httpx.Client(base_url=self.url, trust_env=False) as http:
+            csrf = http.get("/user/login/").cookies["csrftoken"]
+            login = {"email": f"{secrets.token_hex(4)}@example.com", "password": secrets.token_hex(8)}
+            reply = http.post(f"/user/signup/?token={invitation}", data=login | {"csrfmiddlewaretoken": csrf})
+            assert reply.is_redirect
+            http.headers["X-CSRFToken"] = http.cookies["csrftoken"]
+            yield http
 
     @functools.cached_property
     def personal_token(self):

@@ -84,6 +84,18 @@ class LabelStudio(Session):
         rows = self._rows(project, {"query": query, "fields": "all", "page_size": limit})
         return [Task.parse(row) for row in islice(rows, limit)]
 
+    def model_versions(self, project: int) -> dict[int, list[str]]:
+        """The versions of each task's predictions."""
+        field = "predictions_model_versions"
+        rows = self._rows(project, {"include": f"id,{field}", "fields": "all", "page_size": _ID_PAGE})
+        return {row["id"]: [version.strip() for version in row[field].split(",")] for row in rows}
+
+    def streams_by_id(self, project: int) -> bool:
+        """Whether the label stream opens the tasks in the order of their ids, from whichever tab it is started."""
+        tabs = (view["data"] or {} for view in self.call("GET", "/api/dm/views/", params={"project": project}))
+        rearranged = any(tab.get("ordering") or (tab.get("filters") or {}).get("items") for tab in tabs)
+        return not rearranged and self.project(project).sampling == "Sequential sampling"
+
     def prediction(self, prediction: int) -> StoredPrediction | None:
         try:
             return StoredPrediction.parse(self.call("GET", f"/api/predictions/{prediction}/"))

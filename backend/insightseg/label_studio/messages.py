@@ -22,6 +22,11 @@ from insightseg_core.errors import InputError
 
 HEALTHY = {"status": "UP"}
 TEACHER_PREFIX = "user "
+TITLE = "InsightSeg"
+"""The backend's title, and the model version of each task's newest prediction.
+
+Label Studio's score column and Create Annotations From Predictions take only the version that equals the title.
+"""
 
 
 def _listed(value: Any) -> Any:
@@ -107,6 +112,9 @@ class Task(Message):
     annotations: Annotated[list[Annotation], Listed] = []
     predictions: Annotated[list[StoredPrediction], Listed] = []
     drafts: Annotated[list[dict[str, Any]], Listed] = Field(default=[], repr=False)
+    """Only those of the user who asked."""
+    draft_exists: bool | None = None
+    """Anyone's."""
 
     @property
     def name(self) -> str:
@@ -125,6 +133,9 @@ class Project(Message):
     created_at: AwareDatetime | None = None
     model_version: Text = ""
     """Whose predictions the label stream shows."""
+    sampling: Text = ""
+    trains_on_save: int | None = Field(default=None, validation_alias="min_annotations_to_start_training")
+    """If set, Label Studio sends START_TRAINING before the event of each saved annotation."""
 
     @property
     def uid(self) -> str:

@@ -1,19 +1,19 @@
 """Connecting a project to the backend, and finding what is wrong with a connection."""
 
 import json
+import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 
 from insightseg.label_studio.client import LabelStudio, LabelStudioError
 from insightseg.label_studio.config import parse_config
-from insightseg.label_studio.messages import Project
+from insightseg.label_studio.messages import TITLE, Project
 from insightseg_core.errors import InputError
-
-TITLE = "InsightSeg"
 
 _START_SECONDS = 20  # `serve` may have been started on the line before
 
@@ -23,7 +23,7 @@ _BLOCKED = (
 )
 _UNREACHABLE = (
     "Check that `insightseg serve` is running, and that --backend-url is its address as Label Studio sees it. "
-    "From a container, localhost is the container: use the service's name or host.docker.internal, "
+    "From a container, localhost is the container: use a network alias of the service or host.docker.internal, "
     "and serve with --host 0.0.0.0"
 )
 _PASSWORD = "Set INSIGHTSEG_PASSWORD to the backend's password and connect again"
@@ -44,6 +44,11 @@ def connect(
     url = backend_url.strip().rstrip("/")
     if not url.lower().startswith(("http://", "https://")):
         raise InputError(f"--backend-url must start with http:// or https://, as in http://localhost:9090; got {url}")
+    if not re.fullmatch(r"localhost|.+[.:].+", host := urlsplit(url).hostname or ""):
+        raise InputError(
+            f'Label Studio sends webhooks only to localhost, an IP address or a host name with a dot, and "{host}" has '
+            f"none. Use its address or full name; in Docker, give the service an alias such as {host}.internal"
+        )
     project = studio.project(project_id)
     try:
         parse_config(project.label_config)  # Label Studio hides the reason that /setup gives
@@ -94,6 +99,8 @@ def faults(studio: LabelStudio, project_id: int, credentials: Credentials | None
         yield f"{url} refused /setup ({message}). {_PASSWORD if '401' in message else 'Its log says why'}"
     if not backend["is_interactive"]:
         yield f"smart tools are off for the backend; {_RECONNECT}"
+    if backend["title"] != TITLE:
+        yield f'Prediction score stays blank unless the model is named "{TITLE}"; {_RECONNECT}'
     project = studio.call("GET", f"/api/projects/{project_id}/")
     if project["model_version"] != backend["title"] or not project["show_collab_predictions"]:
         yield f"the project does not pre-label tasks with the backend; {_RECONNECT}"

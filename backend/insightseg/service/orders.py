@@ -10,6 +10,8 @@ from insightseg.jobs.model import Job, Priority, jobs
 from insightseg.jobs.queue import Condition, jobs_of
 from insightseg.label_studio.messages import Annotation, Task
 
+START_TRAINING = "Start Training"
+
 
 class Kind(StrEnum):
     LEARN = "learn"
@@ -22,6 +24,8 @@ class Kind(StrEnum):
     REFRESH = "refresh"
     PREPARE = "prepare"
     SWEEP = "sweep"
+    RESTAMP = "restamp"
+    ANNOUNCE = "announce"
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def retract(project: str, annotation: int) -> Job:
 
 
 def reconcile(project: str, *, since: float | None = None, asked: bool = False) -> Job:
-    subject = "Start Training" if asked else "all tasks" if since is None else "recent changes"
+    subject = START_TRAINING if asked else "all tasks" if since is None else "recent changes"
     return Job(project, Kind.RECONCILE, subject, Priority.RECONCILE, {"since": since, "asked": asked})
 
 
@@ -84,6 +88,16 @@ def release(project: str, last_task: int, version: str, until: float) -> Job:
 
 def refresh(project: str, task: int, priority: Priority = Priority.SUCCESSOR) -> Job:
     return Job(project, Kind.REFRESH, task_subject(task), priority, {"task": task})
+
+
+def restamp(project: str, task: int, priority: Priority) -> Job:
+    return Job(project, Kind.RESTAMP, task_subject(task), priority, {"task": task})
+
+
+def announce(project: str, version: str, *, by_id: bool) -> Job:
+    """`by_id` says that the label stream opens only upcoming tasks."""
+    payload = {"version": version, "by_id": by_id}
+    return Job(project, Kind.ANNOUNCE, "that stored predictions are up to date", Priority.UPCOMING, payload)
 
 
 def prepare(project: str, after: int = 0) -> Job:

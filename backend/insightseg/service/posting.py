@@ -7,18 +7,19 @@ from insightseg.jobs.model import Claim, Job, Priority, jobs
 from insightseg.jobs.queue import PENDING, jobs_of
 from insightseg.jobs.runner import NotNow
 from insightseg.label_studio.client import LabelStudio, NotFoundError
-from insightseg.label_studio.messages import Task
+from insightseg.label_studio.messages import TITLE, Task
 from insightseg.service import orders
 from insightseg.service.context import Context
 from insightseg.service.gate import Lane
 from insightseg.service.orders import Kind, Wish
 from insightseg.service.predicting import Draft, draft, hand_out, previous_of
-from insightseg.service.projects import Project
-from insightseg.service.served import Grade, newest_own
+from insightseg.service.projects import VERSION_PREFIX, Project
+from insightseg.service.served import Grade, is_own, newest_own
 from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.errors import InputError, ModelError
 
 _STALE_SECONDS = 1  # after a slower prediction the task is read again
+_SUPERSEDED = f"{VERSION_PREFIX}superseded"
 
 
 class Outcome(StrEnum):
@@ -28,6 +29,7 @@ class Outcome(StrEnum):
     IN_HAND = "being labelled"
     GONE = "deleted"
     CANCELLED = "not attempted"
+    PAST_ALLOWANCE = "past today's INSIGHTSEG_BACKGROUND_VLM_IMAGES"
 
 
 def reason_to_skip(context: Context, project: Project, task: Task, wish: Wish) -> Outcome | None:
@@ -37,13 +39,13 @@ def reason_to_skip(context: Context, project: Project, task: Task, wish: Wish) -
         return Outcome.LABELLED
     if stored is None:
         return None
-    if wish.prelabel and task.drafts:
+    if wish.prelabel and task.draft_exists:
         return Outcome.IN_HAND
     if wish.redo:
         return None
     previous, wanted = previous_of(context, project.key, task), Grade.REFINED if wish.refine else context.grade
     grade = previous.grade if previous else Grade.LOCAL
-    same_version = stored.model_version == project.version and not wish.recheck
+    same_version = project.version in (stored.model_version, previous and previous.version) and not wish.recheck
     return Outcome.CURRENT if grade is Grade.REFINED or grade > wanted or (grade == wanted and same_version) else None
 
 
@@ -55,6 +57,7 @@ def predict(context: Context, project: Project, claim: Claim) -> str:
     if task is None:
         return Outcome.GONE
     if reason := reason_to_skip(context, project, task, wish):
+        restamp(studio, task)
         return reason
     try:
         made = draft(context, project, task, Lane.BATCH, refine=wish.refine, redo=wish.redo)
@@ -63,7 +66,7 @@ def predict(context: Context, project: Project, claim: Claim) -> str:
             raise
         context.queue.cancel(jobs_of(project.key, Kind.PREDICT) & (jobs.c.needs == claim.job.needs), Outcome.CANCELLED)
         raise InputError(str(error)) from error
-    return Outcome.CURRENT if made.is_current else _post(context, studio, project, claim, task, made, read_at)
+    return _post(context, studio, project, claim, task, made, read_at)
 
 
 def release(context: Context, project: Project, job: Job) -> str:
@@ -87,28 +90,58 @@ def refresh(context: Context, project: Project, claim: Claim) -> str:
     if studio is None or task is None or stored is None:
         return Outcome.GONE
     reason = reason_to_skip(context, project, task, Wish(prelabel=True))
-    if reason is None:
-        if context.grade is Grade.VLM and not context.allow_background_vlm(project):
-            return "past today's INSIGHTSEG_BACKGROUND_VLM_IMAGES"
-        made = draft(context, project, task, Lane.BATCH)
-        if not made.is_current:
-            return _post(context, studio, project, claim, task, made, read_at)
-    elif reason is not Outcome.CURRENT:
+    if reason is None and context.grade is Grade.VLM and not context.allow_background_vlm(project):
+        reason = Outcome.PAST_ALLOWANCE
+    if reason:
+        restamp(studio, task)
         return reason
-    if claim.job.priority is Priority.UPCOMING and stored.model_version != project.version:
-        # Otherwise the label stream would ask again, and store the same masks a second time.
-        studio.restamp_prediction(stored.id, project.version)
-    return Outcome.CURRENT
+    return _post(context, studio, project, claim, task, draft(context, project, task, Lane.BATCH), read_at)
 
 
 def sweep(context: Context, project: Project, job: Job) -> str:
     studio, predicted = context.studio_of(project), context.served.tasks(project.key)
-    listed = studio.task_ids(project.number, unlabelled=True) if studio and predicted else []
+    if studio is None:
+        return "not in Label Studio"
+    listed = studio.task_ids(project.number, unlabelled=True) if predicted else []
     ids = [task for task in listed if task in predicted]
     if context.grade is Grade.VLM:
-        ids = ids[: context.settings.background_vlm_images]
+        ids = ids[: context.settings.background_vlm_images + 1]  # the last one's outcome says that some are left
     context.queue.put(orders.refresh(project.key, task) for task in ids)
+    versions = studio.model_versions(project.number)
+    unnamed = (task for task, names in versions.items() if TITLE not in names and any(map(is_own, names)))
+    context.queue.put(orders.restamp(project.key, task, Priority.SUCCESSOR) for task in unnamed)
     return f"{len(ids)} tasks"
+
+
+def announce(context: Context, project: Project, job: Job) -> str:
+    """Until this has run, the label stream asks about every task that it opens, and so shows nothing stale."""
+    own = jobs_of(project.key, Kind.REFRESH, Kind.SWEEP, Kind.PREDICT)
+    awaited = own & (jobs.c.priority == Priority.UPCOMING) if job.payload["by_id"] else own
+    if context.queue.count(PENDING & awaited):
+        raise NotNow("predictions are being brought up to date", 1)
+    if context.queue.count(awaited & (jobs.c.outcome == Outcome.PAST_ALLOWANCE)):
+        return Outcome.PAST_ALLOWANCE
+    context.projects.announce_title(project, job.payload["version"])
+    return "announced"
+
+
+def restamp_task(context: Context, project: Project, job: Job) -> str:
+    studio = context.studio_of(project)
+    if studio is None or (task := _read(studio, project, job)) is None:
+        return Outcome.GONE
+    restamp(studio, task)
+    return "restamped"
+
+
+def restamp(studio: LabelStudio, task: Task, newest: int | None = None) -> None:
+    """Give the name `TITLE` to the task's newest prediction, and take it from the others. None is deleted."""
+    if newest is None and (own := newest_own(task)):
+        newest = own.id
+        if own.model_version != TITLE:
+            studio.restamp_prediction(own.id, TITLE)
+    for stored in task.predictions:
+        if stored.model_version == TITLE and stored.id != newest:
+            studio.restamp_prediction(stored.id, _SUPERSEDED)
 
 
 def _read(studio: LabelStudio, project: Project, job: Job) -> Task | None:
@@ -122,12 +155,15 @@ def _post(
     context: Context, studio: LabelStudio, project: Project, claim: Claim, task: Task, made: Draft, read_at: float
 ) -> str:
     """Label Studio has no way to post only once, so whatever might have posted meanwhile is checked for first."""
-    entry = hand_out(context, project, task, made, project.version)
+    if made.is_current:
+        restamp(studio, task)
+        return Outcome.CURRENT
+    entry = hand_out(context, project, task, made, TITLE)
     if time.monotonic() - read_at > _STALE_SECONDS:
         now = _read(studio, project, claim.job)
         if now is None or (len(now.predictions), now.is_labeled) != (len(task.predictions), task.is_labeled):
             raise NotNow("the task changed while it was predicted", 0)
     if not context.queue.renew(claim):
         raise NotNow("the task was opened, or another job runner took it", 0)
-    studio.create_prediction(task.id, entry)
+    restamp(studio, task, studio.create_prediction(task.id, entry))
     return Outcome.POSTED

@@ -3,19 +3,25 @@
 import hashlib
 import json
 import secrets
+import time
 from dataclasses import dataclass, replace
 from typing import Any
 
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import PredictRequest, Task, prediction_entry
-from insightseg.label_studio.prompts import read_prompt, suggest
+from insightseg.label_studio.prompts import guess_label, read_prompt, suggest
 from insightseg.label_studio.results import Encoded, encode
 from insightseg.service.context import Context, policy_of
 from insightseg.service.gate import Lane
 from insightseg.service.projects import Project
 from insightseg.service.served import Grade, Served, newest_own
+from insightseg_core.guidelines import label_key
 from insightseg_core.images import Picture
+from insightseg_core.memory.model import Snapshot
+from insightseg_core.perception.objects import ASKED
 from insightseg_core.regions import Prediction, Usage
+
+_FIRST_FEW = 3  # lessons about a label, after which annotators are no longer asked to draw it
 
 
 @dataclass(frozen=True)
@@ -54,13 +60,20 @@ def draft(
     # The id follows from the content, so that every server gives the same answer.
     content = json.dumps([project.key, task.id, project.config, picture.digest, prediction.to_json()], default=float)
     identity = hashlib.sha256(content.encode()).hexdigest()[:16]
-    sentences = {insight.id: insight.sentence for insight in memory.snapshot().insights}
-    encoded = encode(prediction, config, identity, sentences)
-    record = Served(identity, picture.digest, grade, encoded.shown)
+    snapshot = memory.snapshot()
+    sentences = {insight.id: insight.sentence for insight in snapshot.insights}
+    found = {region.label for region in prediction.regions} | {gone.label for gone in prediction.suppressed}
+    unknown = [
+        name
+        for name in config.labels
+        if grade is Grade.LOCAL and name not in found and _is_unknown(context, snapshot, name)
+    ]
+    encoded = encode(prediction, config, identity, sentences, unknown)
+    record = Served(identity, picture.digest, grade, encoded.shown, project.version)
     if previous is None or not previous.looks_like(record):
         return Draft(encoded, record, is_current=False)
-    if grade > previous.grade:  # the Supervisor found nothing to change, and need not be asked again
-        context.served.store(project.key, task.id, replace(previous, grade=grade))
+    # Neither this version nor, if it found nothing to change, the Supervisor need be asked again.
+    context.served.store(project.key, task.id, replace(previous, grade=grade, version=project.version))
     return Draft(encoded, record, is_current=True)
 
 
@@ -79,7 +92,16 @@ def answer_click(context: Context, project: Project, task: Task, request: Predic
         return prediction_entry(Encoded([], Prediction(picture.shape)), project.announced)
     with context.gate.slot(Lane.CLICK):
         mask = context.engine.segment(picture, box=prompt.box, points=prompt.points)
+    if prompt.label is None and mask:
+        served = context.served.latest(project.key, task.id, time.time())
+        prompt = replace(prompt, label=guess_label(mask, served.shown if served else None, request, config))
     return prediction_entry(suggest(prompt, mask, config, f"smart_{secrets.token_hex(5)}"), project.announced)
+
+
+def _is_unknown(context: Context, snapshot: Snapshot, label: str) -> bool:
+    """Whether no detector was trained on the label, and memory has yet to be taught it."""
+    lessons = sum(insight.lessons for insight in snapshot.insights if label_key(insight.label) == label_key(label))
+    return lessons < _FIRST_FEW and all(name.startswith(ASKED) for name in context.engine.perception.classes_for(label))
 
 
 def _still_fits(previous: Served, picture: Picture, labels: tuple[str, ...]) -> bool:

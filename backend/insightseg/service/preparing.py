@@ -8,10 +8,12 @@ from insightseg.jobs.failures import log_failure
 from insightseg.jobs.model import Job, Priority
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.fetch import FetchError
-from insightseg.label_studio.messages import Task
+from insightseg.label_studio.messages import TITLE, Task
 from insightseg.service import orders
 from insightseg.service.context import Context, policy_of
 from insightseg.service.gate import Lane
+from insightseg.service.orders import Wish
+from insightseg.service.posting import reason_to_skip
 from insightseg.service.projects import Project
 from insightseg.service.served import Grade, newest_own
 from insightseg_core.errors import InputError
@@ -27,18 +29,29 @@ class Preparer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._done: OrderedDict[tuple[str, int, str], None] = OrderedDict()
+        self._opened: dict[str, int] = {}
         self._lock = threading.Lock()
 
     def prepare(self, project: Project, job: Job) -> str:
-        context, after = self._context, job.payload["after"]
+        context, limit = self._context, self._context.settings.upcoming
         studio = context.studio_of(project)
-        if studio is None or not context.settings.upcoming:
+        if studio is None:
             return "nothing to do"
-        # The task that was opened is included, for the sake of its first click.
-        tasks = studio.upcoming(project.number, after=max(after - 1, 0), limit=context.settings.upcoming)
-        behind = [t for t in tasks if t.id != after and (own := newest_own(t)) and own.model_version != project.version]
-        context.queue.put(orders.refresh(project.key, task.id, Priority.UPCOMING) for task in behind)
-        for task in tasks:
+        # After a new version, `after` is 0, and the tasks that follow the one opened last are due as well.
+        after = job.payload["after"]
+        opened = self._opened[project.key] = after or self._opened.get(project.key, 0)
+        starts = {max(start - 1, 0) for start in (after, opened) if limit}  # the open task too, for its first click
+        tasks = {t.id: t for start in sorted(starts) for t in studio.upcoming(project.number, after=start, limit=limit)}
+        wanted = [
+            orders.refresh(project.key, task.id, Priority.UPCOMING)
+            for task in tasks.values()
+            if task.id != after and newest_own(task) and not reason_to_skip(context, project, task, Wish(prelabel=True))
+        ]
+        if project.announced != TITLE:
+            by_id = limit > 0 and studio.streams_by_id(project.number)
+            wanted.append(orders.announce(project.key, project.version, by_id=by_id))
+        context.queue.put(wanted, revive=True)
+        for task in tasks.values():
             if context.stopping.is_set():
                 break
             try:

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import case, or_, select, update
 
 from insightseg.jobs.queue import Condition
-from insightseg.label_studio.messages import project_id
+from insightseg.label_studio.messages import TITLE, project_id
 from insightseg.service.schema import projects
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.model import Snapshot
@@ -30,7 +30,10 @@ class Project:
     engine: str
     version: str
     announced: str
-    """The version that `/setup` last gave out. Label Studio asks again for a prediction of any other."""
+    """What `/setup` gives out. The label stream shows a task's prediction of that name, and asks if there is none.
+
+    It is `version` from each move until the tasks that the stream will open are up to date, and then `TITLE`.
+    """
     lessons: str | None
     moved: float
     reconciled: float
@@ -91,10 +94,14 @@ class Projects:
                 self._change(project, projects.c.engine == project.engine, engine=self._engine, version=version)
 
     def announce(self, project: Project) -> str:
-        if project.announced != project.version:
-            self._change(project, announced=projects.c.version)
+        if project.announced not in (project.version, TITLE):
+            self._change(project, projects.c.announced != TITLE, announced=projects.c.version)
             return self[project.key].announced
-        return project.version
+        return project.announced
+
+    def announce_title(self, project: Project, version: str) -> None:
+        """Let the label stream show stored predictions, unless the version has moved on."""
+        self._change(project, projects.c.version == version, announced=TITLE)
 
     def settle(self, project: Project, snapshot: Snapshot) -> bool:
         """Move the version if the lessons have changed and it has not just moved. True if it did.
@@ -129,6 +136,8 @@ class Projects:
         )
 
     def _change(self, project: Project, *conditions: Condition, **values: Any) -> bool:
+        if "version" in values:
+            values["announced"] = case((projects.c.announced == TITLE, values["version"]), else_=projects.c.announced)
         statement = update(projects).where(projects.c.key == project.key, *conditions).values(values)
         with self._database.write() as connection:
             return connection.execute(statement).rowcount > 0

@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from insightseg.jobs.failures import log_failure
-from insightseg.jobs.model import jobs
+from insightseg.jobs.model import Priority, jobs
 from insightseg.jobs.queue import PENDING, jobs_of
 from insightseg.label_studio.client import LabelStudioError
-from insightseg.label_studio.messages import Task
+from insightseg.label_studio.messages import TITLE, Task
 from insightseg.label_studio.settings import HOW_TO_CONNECT
 from insightseg.service import orders
 from insightseg.service.context import Context
@@ -19,6 +19,7 @@ from insightseg.service.gate import Lane
 from insightseg.service.orders import Kind, Wish
 from insightseg.service.predicting import draft, hand_out
 from insightseg.service.projects import Project
+from insightseg.service.served import newest_own
 from insightseg_core.errors import InputError
 
 Entry = dict[str, Any] | None
@@ -33,8 +34,16 @@ def open_task(context: Context, project: Project, task: Task) -> Entry:
     """Always a prediction, even an unchanged one: the label stream shows none of an older version."""
 
     def answer(task: Task) -> Entry:
-        informed = _with_instructions(context, project)
-        return hand_out(context, project, task, draft(context, informed, task, Lane.OPEN), project.announced)
+        made = draft(context, _with_instructions(context, project), task, Lane.OPEN)
+        if not _can_post(context, project):
+            return hand_out(context, project, task, made, project.announced)
+        if newest_own(task) is None:
+            return hand_out(context, project, task, made, TITLE)
+        # Its predecessor keeps the name until Label Studio has stored this one, so that the task never has two.
+        context.queue.put(
+            [orders.restamp(project.key, task.id, Priority.UPCOMING)], revive=True, delay=_STORING_SECONDS
+        )
+        return hand_out(context, project, task, made, project.announced)
 
     # A job that posted a prediction meanwhile would leave the task with two.
     own_jobs = jobs_of(project.key, Kind.PREDICT, Kind.REFRESH) & (jobs.c.subject == orders.task_subject(task.id))
@@ -54,11 +63,16 @@ def retrieve(context: Context, project: Project, tasks: Sequence[Task]) -> list[
     informed = _with_instructions(context, project)
     queued = context.queue.subjects(PENDING & jobs_of(project.key, Kind.PREDICT) & context.can_run)
 
+    can_post = _can_post(context, project)
+    # A successor is left to a job, which renames its predecessor in the same step.
+    successors = {task.id for task in tasks if can_post and newest_own(task)}
+    version = TITLE if can_post else project.announced
+
     def answer(task: Task) -> Entry:
-        if orders.task_subject(task.id) in queued:
+        if orders.task_subject(task.id) in queued or task.id in successors:
             return None
         made = draft(context, informed, task, Lane.BATCH)
-        return None if made.is_current else hand_out(context, project, task, made, project.announced)
+        return None if made.is_current else hand_out(context, project, task, made, version)
 
     entries: list[Entry] = []
     rest = []
@@ -67,7 +81,7 @@ def retrieve(context: Context, project: Project, tasks: Sequence[Task]) -> list[
         entries.append(future.result() if future and not error else None)
         if error:
             log_failure(log, f"predicting {task.name} of project {project.key}", error)
-        if (future is None or error) and not isinstance(error, InputError):
+        if (future is None or error or task.id in successors) and not isinstance(error, InputError):
             rest.append(task)
     rest = [task for task in rest if orders.task_subject(task.id) not in queued]
     _queue_rest(context, project, rest, [task for task, entry in zip(tasks, entries, strict=True) if entry])
@@ -96,11 +110,18 @@ def _queue_rest(context: Context, project: Project, tasks: Sequence[Task], answe
         delay = _STORING_SECONDS + _STORING_ONE * len(answered)
         context.queue.put((orders.predict(project.key, task.id, Wish()) for task in tasks), revive=True, delay=delay)
         if answered:
-            release = orders.release(project.key, answered[-1].id, project.announced, time.time() + delay)
+            release = orders.release(project.key, answered[-1].id, TITLE, time.time() + delay)
             context.queue.put([release], revive=True)
         log.info("project %s: %d predictions will be posted in the background", project.key, len(tasks))
     elif tasks:
         log.warning("project %s: %d tasks got no prediction in time; %s", project.key, len(tasks), HOW_TO_CONNECT)
+
+
+def _can_post(context: Context, project: Project) -> bool:
+    """Otherwise a prediction could never be renamed, and keeps the version that it was made with."""
+    with suppress(LabelStudioError):
+        return context.studio_of(project) is not None
+    return True
 
 
 def _with_instructions(context: Context, project: Project) -> Project:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from sqlalchemy import Select, select, update
+from sqlalchemy import Select, select
 
 from insightseg.label_studio.annotations import id_prefixes
-from insightseg.label_studio.messages import StoredPrediction, Task
+from insightseg.label_studio.messages import TITLE, StoredPrediction, Task
 from insightseg.service.projects import VERSION_PREFIX
 from insightseg.service.schema import served
 from insightseg_core.memory.database import Database
@@ -33,6 +33,8 @@ class Served:
     image: str
     grade: Grade
     shown: Prediction
+    version: str = ""
+    """The latest model version that is known to give these masks."""
 
     def looks_like(self, other: "Served") -> bool:
         mine, theirs = self.shown.regions, other.shown.regions
@@ -41,8 +43,13 @@ class Served:
         )
 
 
+def is_own(version: str) -> bool:
+    """Also true of the predictions that `label` writes for import."""
+    return version.lower() == TITLE.lower() or version.startswith(VERSION_PREFIX)
+
+
 def newest_own(task: Task) -> StoredPrediction | None:
-    own = (prediction for prediction in task.predictions if prediction.model_version.startswith(VERSION_PREFIX))
+    own = (prediction for prediction in task.predictions if is_own(prediction.model_version))
     return max(own, key=lambda prediction: prediction.id, default=None)
 
 
@@ -52,16 +59,19 @@ class ServedPredictions:
 
     def store(self, project: str, task: int, record: Served) -> None:
         """Call before the prediction leaves the process. Equal predictions have one id, and are stored once."""
+        known = select(served.c.grade, served.c.prediction["version"].as_string()).where(served.c.id == record.id)
         with self._database.read() as connection:
-            grade = connection.scalar(select(served.c.grade).where(served.c.id == record.id))
-        if grade is None:
-            row = {"id": record.id, "project": project, "task": task, "image": record.image, "grade": record.grade}
-            row |= {"time": time.time(), "regions": len(record.shown.regions), "prediction": record.shown.to_json()}
-            with self._database.write() as connection:
-                connection.execute(self._database.insert(served).values(row).on_conflict_do_nothing())
-        elif grade < record.grade:
-            with self._database.write() as connection:
-                connection.execute(update(served).where(served.c.id == record.id).values(grade=record.grade))
+            grade, version = connection.execute(known).first() or (None, None)
+        if grade is not None and grade >= record.grade and version == record.version:
+            return
+        values = {
+            "grade": max(record.grade, grade or 0),
+            "prediction": {**record.shown.to_json(), "version": record.version},
+        }
+        row = {"id": record.id, "project": project, "task": task, "image": record.image, "time": time.time()}
+        insert = self._database.insert(served).values(**row, **values, regions=len(record.shown.regions))
+        with self._database.write() as connection:
+            connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
 
     def with_ids(self, project: str, task: int, prefixes: Sequence[str]) -> Served | None:
         """The first of these that was served for the task."""
@@ -76,7 +86,7 @@ class ServedPredictions:
             return None
         if prefixes := id_prefixes(stored.result):
             return self.with_ids(project, task, prefixes)
-        if stored.result or not stored.model_version.startswith(VERSION_PREFIX):
+        if stored.result or not is_own(stored.model_version):
             return None
         return self._first(_of(project, task).where(served.c.regions == 0).order_by(served.c.time.desc()))
 
@@ -91,7 +101,10 @@ class ServedPredictions:
     def _first(self, query: Select[Any]) -> Served | None:
         with self._database.read() as connection:
             row = connection.execute(query.limit(1)).first()
-        return Served(row.id, row.image, Grade(row.grade), Prediction.from_json(row.prediction)) if row else None
+        if row is None:
+            return None
+        shown = Prediction.from_json(row.prediction)
+        return Served(row.id, row.image, Grade(row.grade), shown, row.prediction.get("version", ""))
 
 
 def _of(project: str, task: int) -> Select[Any]:

@@ -11,7 +11,7 @@ from insightseg import assembly
 from insightseg.jobs.broker import Broker, BrokerError
 from insightseg.jobs.loop import Loop
 from insightseg.jobs.model import Claim, Priority, jobs
-from insightseg.jobs.queue import Condition
+from insightseg.jobs.queue import Condition, jobs_of
 from insightseg.jobs.runner import Runner
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import Event, PredictRequest, SetupRequest, predict_reply, setup_reply
@@ -30,6 +30,7 @@ from insightseg_core.memory.memory import check_name
 from insightseg_core.pipeline import Engine
 
 _POLL_SECONDS = 1  # for what other processes write; this one's own jobs wake its threads at once
+_SAVE_SECONDS = 5  # from the START_TRAINING of a save to its annotation's event, at most
 _FOR_SERVERS = jobs.c.kind == Kind.PREPARE
 
 log = logging.getLogger(__name__)
@@ -93,10 +94,11 @@ class Service:
         context.queue.put(wanted)
         if alone:  # the label stream opens a task that has a current prediction without asking us
             self._upkeep.note(project, opened=annotated[0][0].id)
-        if event.starts_training and context.studio is None:
-            raise InputError(f"to learn from earlier annotations, {HOW_TO_CONNECT}")
         if event.starts_training:
-            context.queue.put([orders.reconcile(project.key, asked=True)], revive=True)
+            self._start_training(project.key, maybe_a_save=bool(event.project.trains_on_save))
+        elif event.annotated and event.project.trains_on_save:
+            asked = jobs_of(project.key, Kind.RECONCILE) & (jobs.c.subject == orders.START_TRAINING)
+            context.queue.cancel(asked & (jobs.c.due > time.time()), "sent by a save")
         if event.created_tasks and context.studio:  # annotations that are imported with their tasks send no event
             recent = orders.reconcile(project.key, since=time.time() - DAY)
             context.queue.put([recent, orders.prepare(project.key)], revive=True)
@@ -173,8 +175,20 @@ class Service:
                 return posting.refresh(context, project, claim)
             case Kind.SWEEP:
                 return posting.sweep(context, project, job)
+            case Kind.RESTAMP:
+                return posting.restamp_task(context, project, job)
+            case Kind.ANNOUNCE:
+                return posting.announce(context, project, job)
             case Kind.PREPARE:
                 return self._preparer.prepare(project, job)
+
+    def _start_training(self, project: str, *, maybe_a_save: bool) -> None:
+        """The button and a save send the same message. Only that of a save is followed by an annotation's event."""
+        if self.context.studio:
+            delay = _SAVE_SECONDS if maybe_a_save else 0
+            self.context.queue.put([orders.reconcile(project, asked=True)], revive=True, delay=delay)
+        elif not maybe_a_save:
+            raise InputError(f"to learn from earlier annotations, {HOW_TO_CONNECT}")
 
     def _start_job_loop(self, loop: Loop) -> None:
         self._job_loops.append(loop)
