@@ -7,7 +7,7 @@ import pytest
 
 from insightseg.label_studio.client import LabelStudio, LabelStudioError, NotFoundError
 from insightseg.label_studio.config import parse_config
-from insightseg.label_studio.fetch import ImageFetcher
+from insightseg.label_studio.fetch import FetchError, ImageFetcher
 from insightseg.label_studio.messages import Task
 from insightseg.label_studio.settings import LabelStudioSettings
 from insightseg.label_studio.templates import template
@@ -72,7 +72,7 @@ def test_cloud_storage(studio, token, presign):
     (number,) = studio.import_tasks(project, [{"image": "s3://bucket/a b.png"}])
     task = studio.client.task(project, number)
     assert task.data["image"] == "s3://bucket/a b.png"
-    with pytest.raises(NotFoundError, match="source storage for that bucket"):
+    with pytest.raises(FetchError, match="source storage for that bucket"):
         fetch(studio, token, task)
 
     with Web() as s3:
@@ -88,6 +88,10 @@ def test_cloud_storage(studio, token, presign):
         path, headers = s3.requests[-1]
         assert ("Signature=" in path, "Authorization" in headers) == (presign, not presign)
         assert token not in str(s3.requests)
+
+        s3.serve("/bucket/a%20b.png", b"<Error><Code>ExpiredToken</Code></Error>", 400)
+        with pytest.raises(FetchError, match="HTTP 400" if presign else "HTTP 424"):  # so a job tries again
+            fetch(studio, token, task, *[s3.host] * presign)
 
 
 def test_listing_tasks_in_pages_views_and_filters(studio, monkeypatch):

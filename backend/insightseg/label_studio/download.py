@@ -13,10 +13,15 @@ from insightseg_core.limits import MAX_IMAGE_BYTES
 MAX_SECONDS = 90
 MAX_REDIRECTS = 5
 TIMEOUT = httpx.Timeout(30, connect=10)
+_PASSING = (408, 409, 421, 423, 424, 425, 429)  # Label Studio's proxy answers 424 for any fault of a storage
 
 
 class FetchError(InsightSegError):
     """An image could not be downloaded. It may work later."""
+
+
+class RefusedError(InputError):
+    """The host did not accept the credentials in an image's address."""
 
 
 class Downloader:
@@ -78,8 +83,9 @@ def read_data_url(url: str) -> bytes:
 def read_body(response: httpx.Response, source: str, deadline: float) -> bytes:
     """The body of a successful reply. Messages name only `source`, because an address may hold a signature."""
     if not response.is_success:
-        passing = response.is_server_error or response.status_code in (408, 429)
-        raise (FetchError if passing else InputError)(f"{source} answered HTTP {response.status_code} for the image")
+        passing = response.is_server_error or response.status_code in _PASSING
+        lasting = RefusedError if response.status_code in (400, 401, 403) else InputError  # S3's expired token is a 400
+        raise (FetchError if passing else lasting)(f"{source} answered HTTP {response.status_code} for the image")
     if response.headers.get("content-encoding", "identity").lower() not in ("identity", "gzip"):
         raise InputError(f"{source} sent the image in an unsupported Content-Encoding")  # nested ones can be bombs
     too_large = LimitError(f"the image is over the limit of {MAX_IMAGE_BYTES >> 20} MiB")

@@ -13,7 +13,15 @@ import httpx
 
 from insightseg.label_studio.addresses import AddressGuard
 from insightseg.label_studio.config import LabelConfig
-from insightseg.label_studio.download import MAX_SECONDS, TIMEOUT, Downloader, FetchError, read_body, read_data_url
+from insightseg.label_studio.download import (
+    MAX_SECONDS,
+    TIMEOUT,
+    Downloader,
+    FetchError,
+    RefusedError,
+    read_body,
+    read_data_url,
+)
 from insightseg.label_studio.messages import Task
 from insightseg.label_studio.session import NotFoundError
 from insightseg.label_studio.settings import HOW_TO_CONNECT, LabelStudioSettings
@@ -111,20 +119,24 @@ class ImageFetcher:
             if not response.has_redirect_location:
                 return read_body(response, "Label Studio", deadline)
             target = response.url.join(response.headers["location"])
-        return self._web.get(target, deadline)
+        try:
+            return self._web.get(target, deadline)
+        except RefusedError as error:  # Label Studio signed this address, and its credentials may be renewed
+            raise FetchError(str(error)) from error
 
 
 def _refusal(path: str, status: int) -> InsightSegError:
-    missing = status == httpx.codes.NOT_FOUND
+    missing, cloud = status == httpx.codes.NOT_FOUND, "fileuri=" in path
     if re.match(_LOCAL_FILE, path):
         advice = (
             "the file must lie under Label Studio's LOCAL_FILES_DOCUMENT_ROOT, in a Local files storage of the project"
             if missing
             else "start Label Studio with LOCAL_FILES_SERVING_ENABLED=true"
         )
-    elif "fileuri=" in path:
+    elif cloud:
         path, advice = "the cloud address", "the project needs a source storage for that bucket, under Cloud Storage"
     else:
         advice = "the file is gone, or the user of LABEL_STUDIO_API_KEY may not see its project"
     message = f"Label Studio answered HTTP {status} for {path[:200]}; {advice}"
-    return NotFoundError(message) if missing else FetchError(message)
+    # A 404 is also the answer while a storage cannot sign addresses.
+    return NotFoundError(message) if missing and not cloud else FetchError(message)
