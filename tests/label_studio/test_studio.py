@@ -25,7 +25,7 @@ from insightseg.studio.workspace import Workspace
 from insightseg_core.errors import InputError
 from insightseg_core.images import SUFFIXES, decode_picture, read_picture
 from tests.support.fakes import RED, draw
-from tests.support.label_studio import eventually, studio_home
+from tests.support.label_studio import eventually, label_studio, studio_home  # noqa: F401
 from tests.support.needs import ROOT, shared
 
 COMMAND = [sys.executable, "-m", "tests.support.fake_cli", "studio"]
@@ -78,7 +78,7 @@ def test_studio_starts_everything_and_resumes(tmp_path):
             assert browser.post("/user/signup/", data=login | csrf | {"email": "x@example.com"}).status_code == 403
             browser.post("/user/login/", data=login | csrf)
             (prediction,) = browser.get(f"/api/projects/{project.id}/next/").json()["predictions"]
-        assert prediction["result"][1]["value"]["labels"] == ["Person"]
+        assert prediction["result"][0]["value"]["brushlabels"] == ["Person"]
 
         sourced = f"{re.search('For prelabel +(.*)', output)[1]} && {shlex.join(COMMAND[:-1])} doctor --no-models"
         report = subprocess.run(
@@ -114,9 +114,29 @@ def test_which_project_a_run_opens(tmp_path):
     ours = Imported(id=2, source=str(photos.resolve()), labels=["Person"])
     workspace.state.projects.append(ours)
     for images, labels in ((None, []), (photos, []), (photos, ["person", "Car"])):
-        assert workspace.plan(images, labels).resumed is ours
+        assert workspace.plan(images, labels).resumable == [ours]
     for images, labels in ((photos, ["Car"]), (None, ["Person"])):
-        assert workspace.plan(images, labels).resumed is None
+        assert workspace.plan(images, labels).resumable == []
+
+
+def test_another_control_gets_its_own_project_and_each_is_resumed(tmp_path, label_studio):  # noqa: F811
+    (tmp_path / "a.png").write_bytes(draw())
+
+    def opened(labels, control):
+        workspace = Workspace(tmp_path)
+        project = workspace.open(label_studio.client, workspace.plan(tmp_path / "a.png", labels), control).id
+        return project, parse_config(label_studio.client.project(project).label_config).outputs["Person"].tool
+
+    brush, polygon = opened(["Person"], "brush"), opened([], "polygon")
+    assert (brush[1], polygon[1]) == ("brush", "polygon")
+    assert [opened([], None), opened(["Person"], "brush"), opened([], "polygon")] == [polygon, brush, polygon]
+
+
+def test_guidelines_that_start_with_a_comment_keep_their_labels(label_studio):  # noqa: F811
+    project = label_studio.create_project(["Person"], instructions="<!-- v2 -->\n# Person\n\n- Leave out posters.\n")
+    details = label_studio.client.project(project)
+    assert "<h1>Person</h1>" in details.instructions
+    assert [rule.label for rule in parse_config(details.label_config).policy(details.instructions).rules] == ["Person"]
 
 
 def test_a_new_home_is_private(tmp_path):

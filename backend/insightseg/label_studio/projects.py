@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from markdown_it import MarkdownIt
-
 from insightseg.label_studio.client import LabelStudio
 from insightseg.label_studio.messages import Project
+from insightseg_core.guideline_outline import to_html
 
 _TITLE_LENGTH = 50
 
@@ -21,9 +20,7 @@ def set_label_config(studio: LabelStudio, project: int, label_config: str) -> No
 
 def set_instructions(studio: LabelStudio, project: int, guidelines: str) -> None:
     """Guidelines in Markdown, plain text or HTML. Label Studio shows HTML, and removes scripts from it."""
-    is_html = guidelines.lstrip().startswith("<")
-    markup = guidelines if is_html else MarkdownIt("commonmark", {"html": False}).enable("table").render(guidelines)
-    studio.call("PATCH", f"/api/projects/{project}/", json={"expert_instruction": markup})
+    studio.call("PATCH", f"/api/projects/{project}/", json={"expert_instruction": to_html(guidelines)})
 
 
 def upload_images(studio: LabelStudio, project: int, files: Sequence[tuple[str, bytes]]) -> list[int]:

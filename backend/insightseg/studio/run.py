@@ -36,7 +36,7 @@ class Request:
     labels: Sequence[str]
     guidelines: Path | None
     memory: str | None
-    control: str
+    control: str | None
     port: int | None
     backend_port: int | None
 
@@ -49,7 +49,7 @@ def run_studio(settings: Settings, request: Request) -> None:
         workspace = Workspace(folder)
         plan = workspace.plan(request.images, request.labels)
         guidelines = read_guidelines(request.guidelines) if request.guidelines else None
-        template(plan.labels, request.control)  # bad arguments are refused before the slow part
+        template(plan.labels)  # bad arguments are refused before the slow part
         memory = request.memory and check_name(request.memory)
         credentials = backend_credentials()
         port = choose_port(request.port, 8080)

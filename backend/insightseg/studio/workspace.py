@@ -8,6 +8,7 @@ from pathlib import Path
 from insightseg.cli.terminal import progress, warn
 from insightseg.label_studio import projects
 from insightseg.label_studio.client import LabelStudio
+from insightseg.label_studio.config import Tool, parse_config
 from insightseg.label_studio.templates import template, with_labels
 from insightseg.studio.photos import SAMPLE_LABELS, for_browser, write_samples
 from insightseg.studio.state import Imported, State
@@ -21,7 +22,8 @@ class Plan:
     source: Path
     files: list[Path]
     labels: tuple[str, ...]
-    resumed: Imported | None
+    resumable: list[Imported]
+    """The one opened last comes first."""
 
 
 class Workspace:
@@ -32,35 +34,39 @@ class Workspace:
         self.state.write(self._path)  # the login must not be lost once Label Studio has it
 
     def plan(self, images: Path | None, labels: Sequence[str]) -> Plan:
-        """The same images resume their project, unless a label has gone. No arguments resume the last project."""
+        """The same images resume their projects, unless a label has gone. No arguments resume the last project."""
         if images is None and not labels and self.state.projects:
-            last = self.state.projects[-1]
+            source = Path(self.state.projects[-1].source)
             try:
-                files = find_images(Path(last.source))
+                files = find_images(source)
             except InputError:
                 files = []  # Label Studio has copies, so the images may have been moved
-            return Plan(Path(last.source), files, tuple(last.labels), last)
-        source = (images or write_samples(self._samples)).resolve()
-        files, wanted = find_images(source), {label_key(label) for label in labels}
-        for project in reversed(self.state.projects):
-            if project.source == str(source) and (not labels or {*map(label_key, project.labels)} <= wanted):
-                return Plan(source, files, tuple(labels or project.labels), project)
-        if images and not labels:
+        else:
+            source = (images or write_samples(self._samples)).resolve()
+            files = find_images(source)
+        wanted = {label_key(label) for label in labels}
+        resumable = [
+            project
+            for project in reversed(self.state.projects)
+            if project.source == str(source) and (not labels or {*map(label_key, project.labels)} <= wanted)
+        ]
+        if images and not labels and not resumable:
             raise InputError(f"say what to label in {images}, as in --labels Person,Car")
-        return Plan(source, files, tuple(labels or SAMPLE_LABELS), None)
+        return Plan(source, files, tuple(labels or (resumable[0].labels if resumable else SAMPLE_LABELS)), resumable)
 
-    def open(self, studio: LabelStudio, plan: Plan, control: str) -> Imported:
-        existing = {project.id: project for project in studio.projects()}
-        if plan.resumed and plan.resumed.id in existing:
-            project = plan.resumed
+    def open(self, studio: LabelStudio, plan: Plan, control: str | None) -> Imported:
+        """The latest project of the plan that draws with `control`, or a new one."""
+        configs = {project.id: project.label_config for project in studio.projects()}
+        fitting = (p for p in plan.resumable if p.id in configs and (not control or control in _tools(configs[p.id])))
+        if project := next(fitting, None):
             if list(plan.labels) != project.labels:
-                config = with_labels(existing[project.id].label_config, plan.labels)
-                projects.set_label_config(studio, project.id, config)
+                projects.set_label_config(studio, project.id, with_labels(configs[project.id], plan.labels))
                 project.labels = list(plan.labels)
         else:
-            created = projects.create_project(studio, f"InsightSeg: {plan.source.name}", template(plan.labels, control))
+            title = f"InsightSeg: {plan.source.name}" + (f" ({control})" if control else "")
+            created = projects.create_project(studio, title, template(plan.labels, control or Tool.BRUSH))
             project = Imported(id=created.id, source=str(plan.source), labels=list(plan.labels))
-        others = (other for other in self.state.projects if other is not plan.resumed and other.id in existing)
+        others = (other for other in self.state.projects if other is not project and other.id in configs)
         self.state.projects = [*others, project]
         self.state.write(self._path)
         return project
@@ -82,3 +88,7 @@ class Workspace:
                         warn(f"{error}; it is left out")
         finally:
             self.state.write(self._path)
+
+
+def _tools(config: str) -> set[str]:
+    return {output.tool for output in parse_config(config).outputs.values()}

@@ -15,8 +15,9 @@ def studio(
     guidelines: options.Guidelines = None,
     memory: Annotated[str | None, typer.Option(help="The memory to use. Default: one of the project's own.")] = None,
     control: Annotated[
-        Literal["brush", "bitmask", "polygon", "rectangle"], typer.Option(help="How a new project draws regions.")
-    ] = "brush",
+        Literal["brush", "bitmask", "polygon", "rectangle"] | None,
+        typer.Option(help="How regions are drawn. Default: as last time, or brush."),
+    ] = None,
     vlm: options.Vlm = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Label Studio's. Default: 8080 if free.")] = None,
     backend_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 9090 if free.")] = None,
