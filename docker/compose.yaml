@@ -28,6 +28,9 @@ x-insightseg: &insightseg
 services:
   backend:
     <<: *insightseg
+    networks:
+      default:
+        aliases: [backend.internal] # Label Studio refuses a webhook whose host has no dot
     ports:
       - ${BIND_ADDRESS:-127.0.0.1}:9090:9090
 

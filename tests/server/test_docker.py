@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from urllib.parse import urlsplit
 
@@ -31,6 +32,17 @@ def test_the_services_are_wired_to_each_other_and_published_only_on_loopback():
     assert settings["LABEL_STUDIO_API_KEY"] == services["label-studio"]["environment"]["LABEL_STUDIO_USER_TOKEN"]
     published = {name: [port["host_ip"] for port in s["ports"]] for name, s in services.items() if "ports" in s}
     assert published == {"backend": ["127.0.0.1"], "label-studio": ["127.0.0.1"]}
+
+
+def test_label_studio_accepts_the_documented_address_of_the_backend_for_a_webhook(label_studio):
+    url = re.search(
+        r"exec backend insightseg connect .*--backend-url (\S+)", (ROOT / "docs/deployment.md").read_text()
+    )[1]
+    webhook = {"project": label_studio.create_project(), "url": f"{url}/webhook", "is_active": False}
+    assert label_studio.call("POST", "/api/webhooks/", json=webhook)["url"] == webhook["url"]
+    backend = json.loads(resolve("compose.yaml").stdout)["services"]["backend"]
+    assert urlsplit(url).hostname in backend["networks"]["default"]["aliases"]
+    assert urlsplit(url).port == backend["ports"][0]["target"]
 
 
 @pytest.mark.parametrize("secret", SECRETS)
