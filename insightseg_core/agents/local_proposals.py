@@ -31,7 +31,7 @@ def propose_regions(
     def compute() -> Arrays:
         return propose(picture, perception.fine_patches(picture), weights)
 
-    maps = perception.cache.fetch((picture.digest, perception.encoder, weights.tobytes()), compute)
+    maps = perception.cache.fetch((picture.digest, picture.checksum, perception.encoder, weights.tobytes()), compute)
     regions, doubt = [], 0.0
     for label, boxes in judged.items():
         setting = judge.labels[label].setting

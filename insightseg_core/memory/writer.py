@@ -76,13 +76,17 @@ class Writer:
                 self.add(schema.tombstones, key=key)  # so that catching up does not fetch the image again
             return False
         columns = origin_columns(episode.origin)
-        if not stored or stored["content"] != episode.content:
+        images = schema.images.c  # an earlier release may have decoded the file otherwise
+        redecoded = self.rows(schema.images, images.digest == episode.image, images.data != episode.pixels)
+        if redecoded:
+            self.remove(schema.images, images.digest == episode.image)
+        if not stored or redecoded or stored["content"] != episode.content:
             columns |= {"image": episode.image, "content": episode.content, "summary": episode.summary, "held": held}
             self.remove(schema.bodies, schema.bodies.c.key == key)
             self.add(schema.bodies, key=key, body=episode.body)
             self.add(schema.images, digest=episode.image, data=episode.pixels)
         same = stored and (stored["content"], stored["encoder"]) == (episode.content, learned.encoder)
-        if not (stored and same and stored["analysed"] >= learned.analysed):
+        if redecoded or not (stored and same and stored["analysed"] >= learned.analysed):
             columns |= {"encoder": learned.encoder, "analysed": learned.analysed}
             self.replace_learned(key, stored, episode.content, learned)
         if stored:

@@ -216,7 +216,7 @@ class Perception:
         return self.cache.fetch(key, lambda: self.segmenter.encode(picture.pixels, window), on_disk=on_disk)
 
     def _key(self, picture: Picture, *parts: object) -> tuple[object, ...]:
-        return picture.digest, _REVISION, self.runtime_name, *parts
+        return picture.digest, picture.checksum, _REVISION, self.runtime_name, *parts
 
 
 def _centred_crop(picture: Picture, box: Floats) -> NDArray[np.uint8]:

@@ -153,6 +153,15 @@ def test_a_rule_about_riders_leaves_out_only_people_and_says_so(engine, monkeypa
     assert prediction.suppressed == (Suppression("Person", LEFT, (), "Do not label cyclists."),)
 
 
+def test_a_file_that_was_decoded_otherwise_before_is_seen_and_learned_anew(engine, memory):
+    image = picture((RED, LEFT), (PINK, RIGHT))
+    black = replace(image, pixels=image.pixels * 0)
+    for time, shown in enumerate((black, image)):
+        engine.learn(Review(Origin("a", time), shown, PEOPLE, (region("Pedestrian", LEFT),)), memory)
+    assert memory.episode("a").picture.checksum == image.checksum
+    assert [insight.kind for insight in memory.snapshot().insights] == [Kind.FALSE]
+
+
 def test_vectors_are_recomputed_when_the_encoder_changes(engine, memory, tmp_path):
     teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("Pedestrian", LEFT)], [1])
     before = [insight.text for insight in memory.snapshot().insights]

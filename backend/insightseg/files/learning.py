@@ -54,7 +54,7 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
 
 def _teach(bench: Workbench, example: Example, policy: Policy, picture: Picture, truth: Truth) -> str:
     earlier = [episode for episode, _ in earlier_answers(bench.memory, picture, policy)]
-    if len(earlier) == 1 and _unchanged(earlier[0], example, policy, truth):
+    if [it.picture.checksum for it in earlier] == [picture.checksum] and _unchanged(earlier[0], example, policy, truth):
         return "already known"
     when, task = example.time or time.time(), plain(example.name)
     origin = Origin("", when, example.teacher, task=task, ground_truth=example.ground_truth)
