@@ -83,7 +83,7 @@ class _Annotation(_Record):
     @classmethod
     def _angle(cls, value: Any) -> Any:
         """A project's own attribute of that name may hold a word."""
-        return value if isinstance(value, int | float) else None
+        return value if any(map(str.isdigit, str(value))) or isinstance(value, float) else None
 
     @property
     def is_crowd(self) -> bool:

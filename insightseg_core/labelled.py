@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines import Policy
 from insightseg_core.images import Picture, decode_picture, find_images, read_picture
-from insightseg_core.masks import Shape
+from insightseg_core.masks import Mask, Shape
 from insightseg_core.regions import KeyPoint, Region
 
 
@@ -27,7 +27,9 @@ class Truth:
 
     def under(self, policy: Policy) -> Truth:
         """Only the policy's labels, in its spelling."""
-        named = [replace(r, label=label) for r in self.ignored if not r.label for label in policy.labels]
+        unnamed = [r.mask for r in self.ignored if not r.label]
+        area = Mask.union(unnamed[0].shape, unnamed) if unnamed else None
+        named = [Region(label, area) for label in policy.labels] if area else []
         regions, ignored = (
             tuple(replace(r, label=label) for r in group if (label := policy.find(r.label)))
             for group in (self.regions, (*self.ignored, *named))

@@ -90,9 +90,10 @@ def test_regions_lie_where_they_were_drawn(tmp_path, name, expected):
     assert read(tmp_path, name)[0] == expected
 
 
-def test_a_box_turns_clockwise(tmp_path):
+@pytest.mark.parametrize("angle", [45, "45.0"])
+def test_a_box_turns_clockwise(tmp_path, angle):
     data = case("cvat-rotated-box")
-    data["annotations"][0]["attributes"]["rotation"] = 45
+    data["annotations"][0]["attributes"]["rotation"] = angle
     dataset = read_dataset(CASES / "cvat-rotated-box/images", write(tmp_path / "coco.json", data), Failures())
     (region,) = dataset.examples[0].truth((100, 200)).regions
     assert (region.box_only, region.mask.dense()[75, 125], region.mask.dense()[25, 125]) == (True, True, False)
@@ -110,6 +111,14 @@ def test_a_skipped_completion_is_left_out(tmp_path):
     (task,) = case("old-completions-export")
     task["completions"].append({"id": 2, "created_at": 1600000000, "skipped": True, "result": []})
     assert read(tmp_path, "old-completions-export", [task])[0] == {"a.png": [("Person", (20, 20, 60, 80))]}
+
+
+def test_a_shape_with_no_label_is_an_ignored_area(tmp_path):
+    (task,) = case("old-completions-export")
+    result = task["completions"][0]["result"]
+    result.append({"id": "b", "to_name": "photo", "type": "polygon", "value": {"points": [[60, 9], [90, 9], [90, 70]]}})
+    regions, ignored, _ = read(tmp_path, "old-completions-export", [task])
+    assert (regions, ignored) == ({"a.png": [("Person", (20, 20, 60, 80))]}, {"a.png": ["Person"]})
 
 
 def test_a_label_of_one_image_says_nothing_about_the_tasks_other_image(tmp_path):

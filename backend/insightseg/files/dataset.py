@@ -14,6 +14,7 @@ from typing import Any
 from insightseg.cli.terminal import progress, warn
 from insightseg.files.batch import Failures
 from insightseg.files.workbench import read_policy, split_labels
+from insightseg.label_studio.annotations import decode_unfinished
 from insightseg.label_studio.export import ExportedTask, is_export, locate, match_renamed, read_export
 from insightseg.wording import count
 from insightseg_core.coco import is_results, read_coco
@@ -156,4 +157,6 @@ def _from_export(tasks: list[ExportedTask], path: Path, images: Path, failures: 
 
 def _truth(task: ExportedTask, unoffered: Collection[str], shape: Shape) -> Truth:
     everywhere = Mask.from_box(shape, (0, 0, *shape[::-1])) if unoffered else Mask.empty(shape)
-    return Truth(task.regions(shape), tuple(Region(label, everywhere) for label in unoffered))
+    regions = task.regions(shape)
+    areas, points = decode_unfinished(task.annotations[-1].result, None, shape, regions)
+    return Truth(regions, (*areas, *(Region(label, everywhere) for label in unoffered)), points)
