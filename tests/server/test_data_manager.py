@@ -127,6 +127,16 @@ def test_a_stream_in_another_order_is_fresh_while_distant_tasks_wait(team, predi
     assert (opened["id"], [boxes(each["result"]) for each in opened["predictions"]]) == (tasks[8], [[WANTED]])
 
 
+def test_a_prediction_that_label_studio_stored_twice_is_converted_once(team, predicted):
+    backend, tasks = predicted
+    (stored,) = team.studio.client.task(team.project, tasks[2]).predictions
+    team.studio.client.create_prediction(tasks[2], stored.model_dump(exclude={"id"}))
+    team.studio.annotate(tasks[1], drawn(WANTED))
+    eventually(lambda: len({p.model_version for p in team.studio.client.task(team.project, tasks[2]).predictions}) == 2)
+    backend.rest()
+    assert convert(team, [tasks[2]]) == {tasks[2]: [BOTH]}
+
+
 def test_predictions_of_the_first_release_and_imported_ones_count_after_a_restart(team, start, predicted):
     backend, tasks = predicted
     team.studio.annotate(tasks[1], drawn(WANTED))

@@ -47,6 +47,9 @@ class Preparer:
             for task in tasks.values()
             if task.id != after and newest_own(task) and not reason_to_skip(context, project, task, Wish(prelabel=True))
         ]
+        # Label Studio can ask twice at once for a task that is opened, and then stores both answers.
+        twins = (t for t in tasks.values() if sum(stored.model_version == TITLE for stored in t.predictions) > 1)
+        wanted += [orders.restamp(project.key, task.id, Priority.UPCOMING) for task in twins]
         if project.announced != TITLE:
             by_id = limit > 0 and studio.streams_by_id(project.number)
             wanted.append(orders.announce(project.key, project.version, by_id=by_id))
