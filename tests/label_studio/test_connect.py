@@ -129,6 +129,13 @@ def test_connect_names_what_to_change(studio, backend, run, nobody, monkeypatch)
     assert 'already has the model "SAM"' in refusal()
 
 
+def test_prelabel_refuses_a_memory_that_label_studio_would_undo(studio, backend, run):
+    project = studio.create_project()
+    run("connect", "--project", project, "--backend-url", backend.url, "--memory", "first")
+    assert "connect --memory second" in run("prelabel", "--project", project, "--memory", "second", status=1)
+    assert "0 tasks" in run("prelabel", "--project", project, "--memory", "first", "--dry-run")
+
+
 def test_an_unsupported_config_is_named_by_connect_and_by_setup(studio, backend, run):
     config = view('<Choices name="c" toName="photo"><Choice value="a"/></Choices>')
     project = studio.create_project(config=config)

@@ -12,7 +12,7 @@ import httpx
 
 from insightseg.label_studio.client import LabelStudio, LabelStudioError
 from insightseg.label_studio.config import parse_config
-from insightseg.label_studio.messages import TITLE, Project
+from insightseg.label_studio.messages import TITLE, Project, SetupRequest
 from insightseg_core.errors import InputError
 
 _START_SECONDS = 20  # `serve` may have been started on the line before
@@ -82,6 +82,12 @@ def connect(
 
 def is_connected(studio: LabelStudio, project_id: int) -> bool:
     return _ours(_backends(studio, project_id)) is not None
+
+
+def named_memory(studio: LabelStudio, project_id: int) -> str | None:
+    """The memory that `connect` was given, which Label Studio repeats in each /setup."""
+    backend = _ours(_backends(studio, project_id))
+    return SetupRequest.parse({**backend, "schema": ""}).memory if backend else None
 
 
 def faults(studio: LabelStudio, project_id: int, credentials: Credentials | None) -> Iterator[str]:

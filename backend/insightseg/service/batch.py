@@ -11,6 +11,7 @@ from sqlalchemy import select
 from insightseg.jobs.broker import BrokerError
 from insightseg.jobs.model import State, jobs
 from insightseg.jobs.queue import jobs_of
+from insightseg.label_studio import wiring
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.settings import HOW_TO_CONNECT
 from insightseg.service import orders
@@ -45,6 +46,11 @@ class Batch:
         found = self._studio.project(project)
         parse_config(found.label_config).policy(found.instructions)
         memory = check_name(memory) if memory else None
+        if memory and (named := wiring.named_memory(self._studio, project)) not in (None, memory):
+            raise InputError(
+                f"project {project} is connected with the memory {named}, and would go back to it; "
+                f"change that with `insightseg connect --memory {memory}`"
+            )
         if not dry_run:
             context.settle(context.meet(found.uid, found.label_config, found.instructions, memory))
         self.title, self.project = found.title, context.projects.find(found.uid)
