@@ -65,15 +65,15 @@ def test_the_loop_runs_with_projects_kept_apart(label_studio, server, tmp_path):
         return studio.call("GET", f"/api/tasks/{task}/")["predictions"][-1]
 
     before = opened(first)
-    assert (labels_in(before["result"]), len(before["result"])) == (["person"], 4)
+    assert (labels_in(before["result"]), len(before["result"])) == (["person"], 2)
     assert labels_in(opened(other)["result"]) == ["car"]
-    annotation = studio.annotate(first, before["result"][:2], parent_prediction=before["id"])
+    annotation = studio.annotate(first, before["result"][:1], parent_prediction=before["id"])
 
     with closing(Database.in_folder(tmp_path / "home")) as database:
         memory = Memory(database, f"project-{people}")
         eventually(lambda: memory.snapshot().insights)
         after = opened(*studio.upload(people, draw(*scene, seed=1)))
-        assert [entry["type"] for entry in after["result"]] == ["brush", "labels", "textarea"]
+        assert [entry["type"] for entry in after["result"]] == ["brushlabels", "textarea"]
         studio.call("DELETE", f"/api/annotations/{annotation['id']}/")
         eventually(lambda: not memory.origins())
 
