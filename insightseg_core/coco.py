@@ -52,6 +52,7 @@ class _Category(_Record):
 class _Unfinished(_Record):
     boxes: list[tuple[float, float, float, float]] = []
     points: list[tuple[float, float]] = []
+    labels: list[str] = []
 
 
 class _Image(_Record):
@@ -137,7 +138,9 @@ class CocoImage:
                 (ignored if annotation.is_crowd else regions).append(region)
         unnamed = reduce(or_, (_from_bbox(box, 0, shape) for box in self.unfinished.boxes), Mask.empty(shape))
         ignored += [Region("", unnamed)] if unnamed else []
-        return Truth(tuple(regions), tuple(ignored), tuple(KeyPoint("", x, y) for x, y in self.unfinished.points))
+        points = tuple(KeyPoint("", x, y) for x, y in self.unfinished.points)
+        unasked = {*map(label_key, self.unfinished.labels)} - {label_key(region.label) for region in regions}
+        return Truth(tuple(regions), tuple(ignored), points, frozenset(unasked))
 
     def _region(self, annotation: _Annotation, shape: Shape, stretch: tuple[float, float]) -> Region:
         if (label := self.categories.get(annotation.category_id)) is None:
@@ -227,6 +230,7 @@ def write_coco(
             height, width = prediction.shape
             suppressed = [
                 {"category_id": labels.index(s.label) + 1, "bbox": _xywh(s.xyxy), "insights": s.insights}
+                | ({"rule": s.rule} if s.rule else {})
                 for s in prediction.suppressed
             ]
             more = finished[name] if finished else {"score": prediction.score, "suppressed": suppressed}
@@ -261,10 +265,10 @@ def write_coco(
     file.write("}\n")
 
 
-def unfinished_field(areas: Sequence[Region], points: Sequence[KeyPoint]) -> dict[str, Any]:
-    """An image's marks that are no regions, so that `read_coco` does not take their objects for background."""
+def unfinished_field(areas: Sequence[Region], points: Sequence[KeyPoint], labels: Sequence[str]) -> dict[str, Any]:
+    """An image's marks that are no regions, and the labels that were not on offer. Neither is an absence."""
     marks = {"boxes": [_xywh(area.mask.xyxy) for area in areas], "points": [(point.x, point.y) for point in points]}
-    return {"unfinished": marks} if areas or points else {}
+    return {"unfinished": {**marks, "labels": labels}} if areas or points or labels else {}
 
 
 def write_array(file: TextIO, items: Iterable[Any]) -> None:

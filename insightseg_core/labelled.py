@@ -7,12 +7,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Policy
+from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.images import Picture, decode_picture, find_images, read_picture
 from insightseg_core.masks import Mask, Shape
 from insightseg_core.regions import KeyPoint, Region
+
+_Mark = TypeVar("_Mark", Region, KeyPoint)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,21 @@ class Truth:
     """Areas that teach nothing about their label, or about any if it is empty."""
     points: tuple[KeyPoint, ...] = ()
     """Objects that were marked and not outlined."""
+    unasked: frozenset[str] = frozenset()
+    """The keys of the labels that its annotator may not have been offered, and about which it says nothing."""
+
+    def asked(self, policy: Policy) -> Policy | None:
+        labels = [label for label in policy.labels if label_key(label) not in self.unasked]
+        return policy.only(labels) if labels else None
+
+    def joined(self, old: str, new: str) -> Truth:
+        """With the label `old` counted as `new`."""
+
+        def renamed(marks: tuple[_Mark, ...]) -> tuple[_Mark, ...]:
+            return tuple(replace(it, label=new) if label_key(it.label) == label_key(old) else it for it in marks)
+
+        unasked = self.unasked if label_key(old) in self.unasked else self.unasked - {label_key(new)}
+        return Truth(renamed(self.regions), renamed(self.ignored), renamed(self.points), unasked)
 
     def under(self, policy: Policy) -> Truth:
         """Only the policy's labels, in its spelling."""
@@ -34,7 +52,7 @@ class Truth:
             tuple(replace(r, label=label) for r in group if (label := policy.find(r.label)))
             for group in (self.regions, (*self.ignored, *named))
         )
-        return Truth(regions, ignored, self.points)
+        return replace(self, regions=regions, ignored=ignored)
 
 
 @dataclass(frozen=True)

@@ -111,10 +111,14 @@ class Engine:
         if not memory.accepts(review.origin):
             return None
         self._reencode(memory)
+        return self.store(self.episode_of(review), memory)
+
+    def episode_of(self, review: Review) -> Episode:
+        """A review with its corrections."""
         picture, policy = review.picture, review.policy
         served = review.served or self._local.propose(picture, policy, self._recall(picture, policy)).without_overlaps()
         ignored = (*review.ignored, *objects_at_points(self.perception, review, served))
-        return self.store(build_episode(replace(review, ignored=ignored), served), memory)
+        return build_episode(replace(review, ignored=ignored), served)
 
     def store(self, episode: Episode, memory: Memory) -> Episode | None:
         """The episode is stored before a VLM is asked about it, so a failure there loses nothing."""

@@ -78,7 +78,7 @@ class Backend:
 
     def submit(self, task: Json, served: list[Json]) -> float:
         """Submit a correction: the weakest region is deleted."""
-        drawn = [entry["id"] for entry in served if entry["type"] == "brush"]
+        drawn = [entry["id"] for entry in served if entry["type"] == "brushlabels"]
         annotation = {
             "id": next(_ids),
             "task": task["id"],

@@ -16,7 +16,7 @@ import numpy as np
 from insightseg_core.episodes import Origin, Review
 from insightseg_core.errors import InputError
 from insightseg_core.evaluation.metrics import Tally, score_image
-from insightseg_core.guidelines import Policy
+from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.labelled import Example, Truth
 from insightseg_core.masks import Mask
 from insightseg_core.memory.database import Database
@@ -137,10 +137,12 @@ def _step(
     else:
         first = final = engine.predict(picture, policy, memory, recall=recall)
         passes = 1
-    if memory and not plan.unattended:
+    if memory and not plan.unattended and (asked := truth.asked(policy)):
         # A person's episode outranks the Supervisor's on its image, so it must hold all that the first pass got wrong.
         origin = Origin(picture.digest, time.time(), example.teacher, task=example.name)
-        engine.learn(Review(origin, picture, policy, truth.regions, first, truth.ignored), memory)
+        engine.learn(
+            Review(origin, picture, asked, truth.regions, first, truth.under(asked).ignored, truth.points), memory
+        )
     tally, boxed = _score(first, truth), any(region.box_only for region in truth.regions)
     return Step(tally, _score(final, truth) if plan.refine else tally, passes, boxed, json.dumps(first.to_json()))
 
@@ -155,7 +157,12 @@ def _throwaway_memory() -> Iterator[Memory]:
 
 
 def _score(prediction: Prediction, truth: Truth) -> Tally:
-    return score_image(prediction.shape, *comparable(prediction, truth), truth.ignored)
+    """What lies under a bare key point, or has a label that was not on offer, is neither right nor wrong."""
+    bare = [point for point in truth.points if not any(point.lies_on(region.mask) for region in truth.regions)]
+    unjudged = (
+        r for r in prediction.regions if label_key(r.label) in truth.unasked or any(p.lies_on(r.mask) for p in bare)
+    )
+    return score_image(prediction.shape, *comparable(prediction, truth), (*truth.ignored, *unjudged))
 
 
 def comparable(prediction: Prediction, truth: Truth) -> tuple[list[Region], list[Region]]:

@@ -9,6 +9,7 @@ from insightseg.files.batch import Failures
 from insightseg.files.dataset import read_dataset
 from insightseg.files.workbench import split_labels
 from insightseg_core.errors import InputError
+from insightseg_core.guidelines import Policy
 from tests.files.support import WANTED, coco, counts_in, scenes, stored, write
 from tests.support.fakes import BLUE, RED, draw
 
@@ -122,8 +123,13 @@ def test_a_shape_with_no_label_is_an_ignored_area(tmp_path):
 
 
 def test_a_label_of_one_image_says_nothing_about_the_tasks_other_image(tmp_path):
-    assert read(tmp_path, "two-images-export")[1] == {"before.png": ["Car"], "after.png": ["Person"]}
-    assert read(tmp_path, "two-images-export", complete=True)[1] == {"before.png": [], "after.png": []}
+    def unasked(**options):
+        examples = read_dataset(folder / "images", folder / "export.json", Failures(), **options).examples
+        return {example.source.name: example.load(Policy(("Car", "Person")))[1].unasked for example in examples}
+
+    folder = Path(__file__).parent / "cases/two-images-export"
+    assert unasked() == {"before.png": {"car"}, "after.png": {"person"}}
+    assert unasked(complete=True) == {"before.png": set(), "after.png": set()}
 
 
 @pytest.mark.parametrize("fields", [("left", "right"), ("image", "other"), ("before", "other")])

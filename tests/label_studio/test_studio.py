@@ -173,5 +173,5 @@ def test_every_kind_of_image_is_uploaded_as_a_browser_can_show_it():
     assert len(files) > 25
     for file in files:
         name, data = for_browser(file)
-        assert name.endswith((".jpg", ".png", ".webp"))
+        assert name.endswith((".jpg", ".png"))
         assert np.array_equal(decode_picture(data, name).pixels, read_picture(file).pixels), file

@@ -82,7 +82,7 @@ def learn_regions(count):
 
 def learn_labels(count):
     _labelled(5, labels=["Person", *(f"kind {number}" for number in range(1, count))])
-    return _command(*_LEARN)
+    return _command(*_LEARN, "--complete")
 
 
 def learn_rules(count):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from insightseg.cli.terminal import progress, warn
 from insightseg.files.batch import Failures
 from insightseg.files.workbench import read_policy, split_labels
 from insightseg.label_studio.annotations import decode_unfinished
-from insightseg.label_studio.export import ExportedTask, is_export, locate, match_renamed, read_export
+from insightseg.label_studio.export import ExportedTask, is_export, locate, match_renamed, read_export, unasked_labels
 from insightseg.wording import count
 from insightseg_core.coco import is_results, read_coco
 from insightseg_core.errors import InputError, LimitError
@@ -23,8 +24,8 @@ from insightseg_core.guidelines import Policy, label_key
 from insightseg_core.images import read_image_bytes
 from insightseg_core.labelled import Example, ImageFolder, Truth
 from insightseg_core.limits import MAX_LABELS
-from insightseg_core.masks import Mask, Shape
-from insightseg_core.regions import Region
+from insightseg_core.masks import Shape
+from insightseg_core.memory.controls import Controls
 
 MAX_ANNOTATION_BYTES = 2**30  # COCO's own training set takes 450 MiB
 
@@ -36,6 +37,19 @@ class Dataset:
     examples: Sequence[Example]
     unused: frozenset[str] = frozenset()
     """Labels with no region in the file, which may never have been drawn, or been lost in an export."""
+
+    def with_renames(self, controls: Controls, chosen: str | None) -> Dataset:
+        """A file can have a label under its old name and its new one, as when a project was renamed half-way."""
+        dataset, keys = self, {label_key(label): label for label in self.labels}
+        named = set(map(label_key, split_labels(chosen or "", self.labels)))
+        for label in (label for label in self.labels if label_key(label) not in named):
+            (name,) = controls.present_names((label,), time.time())
+            if (new := keys.get(label_key(name), label)) != label:
+                warn(f"{label} counts as {new}, its new name; to keep them apart, name both with --labels")
+                examples = [replace(it, truth=partial(_joined, it.truth, label, new)) for it in dataset.examples]
+                unused = dataset.unused if label in dataset.unused else dataset.unused - {new}
+                dataset = Dataset(self.path, tuple(it for it in dataset.labels if it != label), examples, unused)
+        return dataset
 
     def policy(self, chosen: str | None, guidelines: Path | None) -> Policy:
         """A label that the file lacks is refused or left out: memory would learn that no such object exists."""
@@ -133,7 +147,6 @@ def _from_coco(document: Any, path: Path, folder: ImageFolder, failures: Failure
 
 def _from_export(tasks: list[ExportedTask], path: Path, images: Path, failures: Failures, complete: bool) -> Dataset:
     labels: dict[str, str] = {}
-    drawn_on: defaultdict[str, set[str]] = defaultdict(set)
     usable = []
     sources = locate(tasks, images)
     if images.is_dir():
@@ -141,22 +154,26 @@ def _from_export(tasks: list[ExportedTask], path: Path, images: Path, failures: 
     for task, source in zip(tasks, sources, strict=True):
         if not isinstance(source, InputError):
             with failures.guard(task.name):
-                for label in task.labels:
-                    drawn_on[task.field].add(labels.setdefault(label_key(label), label))
-                usable.append((task, source))
+                usable.append((task, source, [labels.setdefault(label_key(label), label) for label in task.labels]))
+    unasked = unasked_labels([(task, used) for task, _, used in usable], () if complete else labels)
+    if older := sum(map(bool, unasked)):
+        warn(
+            f"{count(older, 'image')} of {path} may have been labelled before a label was offered there, and teach "
+            "nothing about that label. If every label was offered all along, give --complete"
+        )
     examples = []
-    for task, source in usable:
+    for (task, source, _), keys in zip(usable, unasked, strict=True):
         best = task.annotations[-1]
         name = f"{task.name} ({source.name})" if isinstance(source, Path) else task.name
-        # Each of a task's images has its own controls, which need not offer the labels of the others.
-        unoffered = sorted({*labels.values()} - drawn_on[task.field]) if task.field and not complete else []
-        truth = partial(_truth, task, unoffered)
+        truth = partial(_truth, task, keys)
         examples.append(Example(name, source, truth, best.teacher, best.time, best.ground_truth))
     return Dataset(path, tuple(sorted(labels.values())), sorted(examples, key=lambda example: example.time or 0))
 
 
-def _truth(task: ExportedTask, unoffered: Collection[str], shape: Shape) -> Truth:
-    everywhere = Mask.from_box(shape, (0, 0, *shape[::-1])) if unoffered else Mask.empty(shape)
+def _truth(task: ExportedTask, unasked: frozenset[str], shape: Shape) -> Truth:
     regions = task.regions(shape)
-    areas, points = decode_unfinished(task.annotations[-1].result, None, shape, regions)
-    return Truth(regions, (*areas, *(Region(label, everywhere) for label in unoffered)), points)
+    return Truth(regions, *decode_unfinished(task.annotations[-1].result, None, shape, regions), unasked)
+
+
+def _joined(truth: Callable[[Shape], Truth], old: str, new: str, shape: Shape) -> Truth:
+    return truth(shape).joined(old, new)

@@ -6,7 +6,7 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -20,7 +20,7 @@ from insightseg.files.record import Record
 from insightseg.files.yolo_set import YoloSet
 from insightseg.label_studio.annotations import decode_unfinished
 from insightseg.label_studio.config import parse_config
-from insightseg.label_studio.export import ExportedTask
+from insightseg.label_studio.export import ExportedTask, unasked_labels
 from insightseg.label_studio.fetch import FetchError, ImageFetcher
 from insightseg.label_studio.finished import file_names, finished_images
 from insightseg.label_studio.settings import LabelStudioSettings
@@ -60,6 +60,7 @@ class Export:
         self._folders = Folders(writer, targets.masks, targets.instances)
         self._yolo = YoloSet(targets.yolo, writer) if targets.yolo else None
         self._origins: dict[str, dict[str, Any]] = {}
+        self._unasked: dict[_Key, frozenset[str]] = {}
         self._totals: Counter[str] = Counter()
 
     def run(self, home: Path) -> None:
@@ -95,15 +96,18 @@ class Export:
     def _plan(self) -> tuple[dict[_Key, str], Policy]:
         """The name of each image, and the labels: the config's, and then those that it no longer has."""
         labels = {label_key(label): label for label in self._config.labels}
-        urls = {}
+        urls, used = {}, []
         for key, image in self._finished(sorted(self._studio.task_ids(self._project.id, annotated=True)), "Reading"):
             with self._failures.guard(image.name):
                 labels |= {label_key(label): label for label in image.labels if label_key(label) not in labels}
                 urls[key] = "" if image.image_url.startswith("data:") else image.image_url
+                dated = image.annotations[-1].model_copy(update={"result": []})
+                used.append((replace(image, image_url="", annotations=[dated]), image.labels))
         if not urls:
             raise InputError(f"project {self._project.id} has no finished task")
         if former := [*labels.values()][len(self._config.labels) :]:
             warn(f"annotations also use {', '.join(former)}, which the label config does not; they are exported too")
+        self._unasked = dict(zip(urls, unasked_labels(used, [it for _, own in used for it in own]), strict=True))
         return file_names(urls), Policy(tuple(labels.values()))
 
     def _export(self, names: Mapping[_Key, str], policy: Policy, journal: Journal) -> None:
@@ -120,9 +124,9 @@ class Export:
                     labelled = Prediction(picture.shape, tuple(sorted(regions, key=lambda region: region.mask.area)))
                     name = self._write(names[key], content, picture, labelled, policy.labels)
                     journal.add(name, labelled)
-                    self._origins[name] = {"task_id": key[0], "reviewed": best.reviewed} | unfinished_field(
-                        areas, loose
-                    )
+                    unasked = [label for label in policy.labels if label_key(label) in self._unasked[key]]
+                    unfinished = unfinished_field(areas, loose, unasked)
+                    self._origins[name] = {"task_id": key[0], "reviewed": best.reviewed} | unfinished
                     self._totals.update(regions=len(regions), bulk=not best.reviewed, marks=len(areas) + len(loose))
 
     def _write(self, name: str, content: bytes, picture: Picture, labelled: Prediction, labels: Sequence[str]) -> str:

@@ -114,7 +114,7 @@ class Labelling:
 
     def _predict(self, picture: Picture, journal: Journal) -> _Outcome:
         engine, memory = self._bench.engine, self._bench.memory
-        key = fingerprint(self._setup, self._memory_state(), picture.digest)
+        key = fingerprint(self._setup, self._memory_state(), picture.digest, picture.checksum)
         if key in journal:
             return _Outcome(picture, key, None)
         if self._refine:

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from insightseg.cli.terminal import err, out, plain, progress, warn
@@ -18,7 +19,7 @@ from insightseg_core.guidelines import Policy
 from insightseg_core.images import Picture
 from insightseg_core.labelled import Example, Truth
 from insightseg_core.memory.model import State
-from insightseg_core.regions import Region
+from insightseg_core.pipeline import Engine
 from insightseg_core.teaching import earlier_answers, teach
 
 
@@ -52,25 +53,25 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
         warn("learning is paused in this memory: these labels are stored, and will count once it is resumed")
 
 
-def _teach(bench: Workbench, example: Example, policy: Policy, picture: Picture, truth: Truth) -> str:
+def _teach(bench: Workbench, example: Example, chosen: Policy, picture: Picture, truth: Truth) -> str:
+    if (policy := truth.asked(chosen)) is None:
+        return "left out because they are older than these labels"
+    origin = Origin("", example.time or time.time(), example.teacher, task=plain(example.name))
+    origin = replace(origin, ground_truth=example.ground_truth)
+    truth = truth.under(policy)
+    review = Review(origin, picture, policy, truth.regions, None, truth.ignored, truth.points)
     earlier = [episode for episode, _ in earlier_answers(bench.memory, picture, policy)]
-    if [it.picture.checksum for it in earlier] == [picture.checksum] and _unchanged(earlier[0], example, policy, truth):
+    if len(earlier) == 1 and _unchanged(bench.engine, earlier[0], review):
         return "already known"
-    when, task = example.time or time.time(), plain(example.name)
-    origin = Origin("", when, example.teacher, task=task, ground_truth=example.ground_truth)
-    if not teach(bench.engine, bench.memory, Review(origin, picture, policy, truth.regions, ignored=truth.ignored)):
+    if not teach(bench.engine, bench.memory, review):
         return "left out because they were purged from this memory"
     return "with changed labels or guidelines" if earlier else "new"
 
 
-def _unchanged(stored: Episode, example: Example, policy: Policy, truth: Truth) -> bool:
-    def essence(regions: Sequence[Region]) -> Counter[object]:
-        shape = stored.picture.working_shape
-        return Counter((r.label, r.mask.resized(shape), r.box_only, r.note) for r in regions)
+def _unchanged(engine: Engine, stored: Episode, review: Review) -> bool:
+    def essence(episode: Episode) -> tuple[object, ...]:
+        regions, origin = (episode.submitted, episode.ignored), episode.origin
+        marks = [Counter((r.label, r.mask, r.box_only, r.note) for r in group) for group in regions]
+        return marks, episode.policy, episode.picture.checksum, origin.teacher, origin.ground_truth
 
-    return (
-        (stored.policy, stored.origin.teacher, stored.origin.ground_truth)
-        == (policy, example.teacher, example.ground_truth)
-        and essence(stored.submitted) == essence(truth.regions)
-        and essence(stored.ignored) == essence(truth.ignored)
-    )
+    return essence(stored) == essence(engine.episode_of(replace(review, served=stored.served)))

@@ -10,6 +10,7 @@ from insightseg.files.first_release import adopt_tasks
 from insightseg.files.record import Record
 from insightseg.label_studio.config import LabelConfig, parse_config
 from insightseg.label_studio.export import import_task, local_files_url
+from insightseg.label_studio.messages import TITLE
 from insightseg.label_studio.templates import template
 from insightseg_core.coco import write_array
 from insightseg_core.errors import InputError
@@ -47,7 +48,7 @@ class TasksFile:
     def write(self, results: Iterable[tuple[str, Prediction]], sentences: Mapping[str, str]) -> None:
         with self._record.replacing(self._path.name) as file:
             spelt = ((self._url(name), prediction.relabelled(self._spellings)) for name, prediction in results)
-            write_array(file, (import_task(url, found, self._config, "insightseg", sentences) for url, found in spelt))
+            write_array(file, (import_task(url, found, self._config, TITLE, sentences) for url, found in spelt))
         if self._template:
             with self._record.replacing(self._template_path.name) as file:
                 file.write(f"{self._template}\n")

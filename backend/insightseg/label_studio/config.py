@@ -60,10 +60,12 @@ class LabelConfig:
     def labels(self) -> tuple[str, ...]:
         return tuple(self.outputs)
 
-    @property
-    def image_key(self) -> str:
-        """The field of a task's data that holds the image."""
-        return str(_VARIABLE.findall(self.image_value)[0])
+    def data_for(self, url: str) -> Any:
+        """A task's data with an image's address at the place that the config reads it from."""
+        data: Any = url
+        for index, key in reversed(re.findall(r"\[(\d{1,3})\]|(\w+)", _VARIABLE.findall(self.image_value)[0])):
+            data = {key: data} if key else [data] * (int(index) + 1)
+        return data
 
     def meaning(self, control: str, stored: str) -> str | None:
         """Imported annotations may spell a label in another letter case."""

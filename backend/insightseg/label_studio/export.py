@@ -16,6 +16,7 @@ from insightseg.label_studio.messages import Annotation, Task, prediction_entry
 from insightseg.label_studio.results import encode
 from insightseg.label_studio.shapes import has_area
 from insightseg_core.errors import InputError
+from insightseg_core.guidelines import label_key, labels_on_offer
 from insightseg_core.images import SUFFIXES
 from insightseg_core.labelled import ImageFolder
 from insightseg_core.masks import Shape
@@ -72,6 +73,23 @@ def read_export(document: list[dict[str, Any]] | dict[str, Any], source: str) ->
             tasks.append((task, reviewed))
     tags = {tag for _, reviewed in tasks for tag in drawn_on(reviewed[-1])}
     return [part for task, reviewed in tasks for part in _by_image(task, reviewed, tags)]
+
+
+def unasked_labels(
+    tasks: Sequence[tuple[ExportedTask, Collection[str]]], labels: Iterable[str]
+) -> list[frozenset[str]]:
+    """For each task, given with its labels, the keys of those that its annotator may not have been offered.
+
+    An export has no history of the config, so a label counts from its first use on that image of a task.
+    """
+    first_used: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for task, used in sorted(tasks, key=lambda pair: -pair[0].annotations[-1].time):
+        first_used[task.field] |= dict.fromkeys(map(label_key, used), task.annotations[-1].time)
+    keys = frozenset(map(label_key, labels))
+    return [
+        keys - {*labels_on_offer(first_used[task.field], task.annotations[-1].created), *map(label_key, used)}
+        for task, used in tasks
+    ]
 
 
 def locate(tasks: Sequence[ExportedTask], images: Path) -> list[Path | bytes | InputError]:
@@ -149,7 +167,7 @@ def import_task(
 ) -> dict[str, Any]:
     """A pre-labelled task. A JSON list of these is what Label Studio imports."""
     entry = prediction_entry(encode(prediction, config, "imported", sentences), version)
-    return {"data": {config.image_key: image_url}, "predictions": [entry]}
+    return {"data": config.data_for(image_url), "predictions": [entry]}
 
 
 def _from_json_min(item: Mapping[str, Any]) -> dict[str, Any]:

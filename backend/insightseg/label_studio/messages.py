@@ -84,6 +84,11 @@ class Annotation(Message):
         return saved.timestamp() if saved else 0.0
 
     @property
+    def created(self) -> float:
+        """When it was first saved."""
+        return self.created_at.timestamp() if self.created_at else self.time
+
+    @property
     def teacher(self) -> str:
         return "" if self.completed_by is None else f"{TEACHER_PREFIX}{self.completed_by}"
 

@@ -19,10 +19,13 @@ def shaped_by(insights: Iterable[str], sentences: Mapping[str, str]) -> list[str
 
 def left_out(suppressed: Iterable[Suppression], sentences: Mapping[str, str]) -> list[str]:
     """A line for each label and reason."""
-    counts = Counter((s.label, " ".join(shaped_by(s.insights, sentences)[:1])) for s in suppressed)
+    counts = Counter(
+        ("The guidelines" if s.rule else "Memory", s.label, s.rule or " ".join(shaped_by(s.insights, sentences)[:1]))
+        for s in suppressed
+    )
     return [
-        f"Memory left out {regions_of(count, label)}. {reason}".strip()
-        for (label, reason), count in counts.most_common()
+        f"{cause} left out {regions_of(count, label)}. {reason}".strip()
+        for (cause, label, reason), count in counts.most_common()
     ]
 
 

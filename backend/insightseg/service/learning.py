@@ -113,7 +113,7 @@ def _labels_answered(
     An update is no answer about a label that was added since: people update to fix one region.
     """
     names = _names(context, project)
-    created = annotation.created_at.timestamp() if annotation.created_at else annotation.time or time.time()
+    created = annotation.created or time.time()
     uses = [(label, annotation.time or created) for label in seen]
     if fresh and annotation.time - created < _SAME_SAVE:  # just submitted, so under the config that is known now
         uses += [(label, created) for label in names]

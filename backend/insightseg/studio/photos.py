@@ -14,7 +14,7 @@ from insightseg_core.images import decode_picture, encode_jpeg, open_image, read
 SAMPLE_LABELS = ("Person", "Cat", "Cup", "Spoon")
 
 _SAMPLES = ("coffee", "astronaut", "chelsea", "camera")  # public domain or CC0, and inside scikit-image's wheel
-_UPLOADED_AS = {"JPEG": (".jpg", ".jpeg"), "MPO": (".jpg", ".jpeg"), "PNG": (".png",), "WEBP": (".webp",)}
+_UPLOADED_AS = {"JPEG": (".jpg", ".jpeg"), "MPO": (".jpg", ".jpeg"), "PNG": (".png",)}  # some exports skip WebP
 
 
 def write_samples(folder: Path) -> Path:

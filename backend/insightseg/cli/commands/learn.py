@@ -23,7 +23,8 @@ def learn(
 
     failures = Failures()
     dataset = read_dataset(images, annotations, failures, complete=complete)
-    policy = dataset.policy(labels, guidelines)
     with workbench(memory, vlm) as bench:
+        dataset = dataset.with_renames(bench.memory.controls(), labels)
+        policy = dataset.policy(labels, guidelines)
         learning.learn(bench, distinct(dataset.examples, failures), policy, failures)
     failures.exit_if_any()
