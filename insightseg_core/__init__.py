@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from insightseg_core.api import Labeller
+    from insightseg_core.data.masks import Mask
+    from insightseg_core.data.regions import Prediction, Region
     from insightseg_core.errors import InsightSegError
-    from insightseg_core.masks import Mask
-    from insightseg_core.regions import Prediction, Region
 
 __all__ = ["InsightSegError", "Labeller", "Mask", "Prediction", "Region"]
 
-_MODULES = dict(zip(__all__, ("errors", "api", "masks", "regions", "regions"), strict=True))
+_MODULES = dict(zip(__all__, ("errors", "api", "data.masks", "data.regions", "data.regions"), strict=True))
 
 
 def __getattr__(name: str) -> object:

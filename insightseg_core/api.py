@@ -7,15 +7,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from insightseg_core.corrections import Correction
-from insightseg_core.episodes import Origin, Review
-from insightseg_core.guidelines import Policy
-from insightseg_core.images import Picture, read_picture
+from insightseg_core.data.corrections import Correction
+from insightseg_core.data.episodes import Origin, Submission
+from insightseg_core.data.images import Picture, read_picture
+from insightseg_core.data.insights import Insight
+from insightseg_core.data.policy import Policy
+from insightseg_core.data.regions import Prediction, Region
+from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import Insight
 from insightseg_core.pipeline import Engine
-from insightseg_core.regions import Prediction, Region
 from insightseg_core.settings import EngineSettings
 from insightseg_core.teaching import earlier_answers, teach
 
@@ -33,7 +34,7 @@ class Labeller:
         cls, labels: Iterable[str], guidelines: str = "", *, memory: str = "default", home: Path | str | None = None
     ) -> Labeller:
         """The local Worker, with the models and the database that the commands use, or with the one in `home`."""
-        policy, settings = Policy.of(labels, guidelines), EngineSettings.load(home=home)
+        policy, settings = parse_policy(labels, guidelines), EngineSettings.load(home=home)
         database = Database.in_folder(settings.home) if home else settings.open_database()
         return cls(Engine(settings.perception()), Memory(database, memory), policy)
 
@@ -52,7 +53,7 @@ class Labeller:
         picture = _picture(image)
         for earlier, _ in earlier_answers(self.memory, picture, self.policy):
             served = earlier.served if set(earlier.policy.labels) >= set(self.policy.labels) else None
-        review = Review(Origin("", time.time(), task=picture.name), picture, self.policy, tuple(regions), served)
+        review = Submission(Origin("", time.time(), task=picture.name), picture, self.policy, tuple(regions), served)
         episode = teach(self.engine, self.memory, review)
         return episode.corrections if episode else ()
 

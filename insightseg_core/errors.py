@@ -10,7 +10,7 @@ class InputError(InsightSegError):
 
 
 class LimitError(InputError):
-    """Input is past one of the limits in `insightseg_core.limits`."""
+    """Input is past one of the limits in `insightseg_core.data.limits`."""
 
 
 class ModelError(InsightSegError):

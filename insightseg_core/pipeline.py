@@ -11,29 +11,30 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from insightseg_core.agents.lessons import draw_lessons
-from insightseg_core.agents.local_worker import LocalWorker
+from insightseg_core.agents.local.lessons import draw_lessons
+from insightseg_core.agents.local.worker import LocalWorker
 from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
 from insightseg_core.agents.vlm.errors import VlmError
-from insightseg_core.corrections import issue_count, passes_gate
-from insightseg_core.episodes import Episode, Origin, Review, Source, image_key
+from insightseg_core.data.corrections import issue_count, passes_gate
+from insightseg_core.data.episodes import Episode, Origin, Source, Submission, image_key
+from insightseg_core.data.images import Picture
+from insightseg_core.data.masks import Box, Mask
+from insightseg_core.data.policy import Policy
+from insightseg_core.data.regions import Prediction
+from insightseg_core.data.submissions import build_episode, check_submission
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Policy
-from insightseg_core.images import Picture
-from insightseg_core.judging.evidence import gather_evidence
-from insightseg_core.judging.fitting import fit_judge
-from insightseg_core.judging.judge import Judge
-from insightseg_core.masks import Box, Mask
+from insightseg_core.learning.evidence import gather_evidence
+from insightseg_core.learning.fitting import fit_judge
+from insightseg_core.learning.judge import Judge
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Learned
 from insightseg_core.memory.recall import RecallMode, Recollection
-from insightseg_core.memory.snapshots import Account
-from insightseg_core.perception.cache import fits_subject
-from insightseg_core.perception.models import thresholds_for
-from insightseg_core.perception.perception import Perception
-from insightseg_core.regions import Prediction
-from insightseg_core.reviews import build_episode, check_review, objects_at_points
+from insightseg_core.memory.snapshots import MemoryView
+from insightseg_core.models.cache import fits_subject
+from insightseg_core.models.catalogue import thresholds_for
+from insightseg_core.models.key_points import objects_at_points
+from insightseg_core.models.perception import Perception
 
 _MOST_JUDGES = 16  # kept in RAM, one for each memory and set of labels in use
 
@@ -83,7 +84,7 @@ class Engine:
             key = image_key("supervisor-", picture, policy)
             origin = Origin(key, time.time(), "Supervisor", Source.SUPERVISOR, picture.name)
             try:
-                self.learn(Review(origin, picture, policy, best.regions, first), memory)
+                self.learn(Submission(origin, picture, policy, best.regions, first), memory)
             except VlmError as error:  # the episode is stored and will be analysed later; the passes are paid for
                 if error.stops_batch:
                     raise
@@ -105,15 +106,15 @@ class Engine:
         """Do the slow half of `segment` now."""
         self.perception.embed(picture)
 
-    def learn(self, review: Review, memory: Memory) -> Episode | None:
+    def learn(self, review: Submission, memory: Memory) -> Episode | None:
         """Store a review with all that it teaches. None if this revision is known, deleted or purged."""
-        check_review(review)
+        check_submission(review)
         if not memory.accepts(review.origin):
             return None
         self._reencode(memory)
         return self.store(self.episode_of(review), memory)
 
-    def episode_of(self, review: Review) -> Episode:
+    def episode_of(self, review: Submission) -> Episode:
         """A review with its corrections."""
         picture, policy = review.picture, review.policy
         served = review.served or self._local.propose(picture, policy, self._recall(picture, policy)).without_overlaps()
@@ -180,11 +181,11 @@ class Engine:
             crop=memory.crop if memory else lambda _: b"",
         )
 
-    def _account(self, memory: Memory) -> Account:
+    def _account(self, memory: Memory) -> MemoryView:
         self._reencode(memory)
         return memory.account()
 
-    def _judge(self, memory_name: str, account: Account | None, policy: Policy) -> Judge:
+    def _judge(self, memory_name: str, account: MemoryView | None, policy: Policy) -> Judge:
         """The evidence, fitted once for each state of a memory and shared with other processes through the cache."""
         controls = account.controls if account else Controls()
         meanings = {
@@ -233,6 +234,6 @@ class Engine:
                 memory.relearn(episode.origin, Learned(encoder, lessons, evidence, key not in memory.unanalysed()))
 
 
-def _as_named_now(policy: Policy, account: Account) -> Policy:
+def _as_named_now(policy: Policy, account: MemoryView) -> Policy:
     """A project's config may go on using a label's old name after the memory's was changed."""
     return policy.renamed(account.controls.present_names(policy.labels, time.time()))

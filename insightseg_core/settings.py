@@ -8,11 +8,11 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from insightseg_core.errors import InputError
-from insightseg_core.perception.models import Models
+from insightseg_core.models.catalogue import Models
 
 if TYPE_CHECKING:  # imported where they are used, so that commands start quickly
     from insightseg_core.memory.database import Database
-    from insightseg_core.perception.perception import Perception
+    from insightseg_core.models.perception import Perception
 
 _DEFAULT = Models()
 
@@ -76,6 +76,6 @@ class EngineSettings(Environment):
         return Database(self.database_url.get_secret_value()) if self.database_url else Database.in_folder(self.home)
 
     def perception(self) -> "Perception":
-        from insightseg_core.perception.perception import Perception
+        from insightseg_core.models.perception import Perception
 
         return Perception.load(self.home, self.models, self.device, self.runtime, self.cache_mb << 20)

@@ -6,12 +6,12 @@ import math
 import time
 from dataclasses import replace
 
-from insightseg_core.episodes import Episode, Review, image_key
-from insightseg_core.guidelines import Policy, label_key
-from insightseg_core.images import Picture
+from insightseg_core.data.episodes import Episode, Submission, image_key
+from insightseg_core.data.images import Picture
+from insightseg_core.data.policy import Policy, label_key
+from insightseg_core.data.submissions import check_submission, narrowed
 from insightseg_core.memory.memory import Memory
 from insightseg_core.pipeline import Engine
-from insightseg_core.reviews import check_review, narrowed
 
 KEY_PREFIX = "image:"
 
@@ -29,9 +29,9 @@ def earlier_answers(memory: Memory, picture: Picture, policy: Policy) -> list[tu
     return found
 
 
-def teach(engine: Engine, memory: Memory, review: Review) -> Episode | None:
+def teach(engine: Engine, memory: Memory, review: Submission) -> Episode | None:
     """Learn a review, under a key that is chosen here. None if its image was purged."""
-    check_review(review)
+    check_submission(review)
     picture, origin = review.picture, review.origin
     earlier = earlier_answers(memory, picture, review.policy)
     replaced = [episode.origin.key for episode, others in earlier if not others]

@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import AliasChoices, AnyHttpUrl, Field, SecretStr
 
 from insightseg.settings import Settings
-from insightseg_core.agents.context import Context
-from insightseg_core.agents.refinement import VlmRefiner
+from insightseg_core.agents.vlm.analyzer import VlmAnalyzer
 from insightseg_core.agents.vlm.boxes import Convention
 from insightseg_core.agents.vlm.client import Prices, Vlm
+from insightseg_core.agents.vlm.context import VlmContext
 from insightseg_core.agents.vlm.errors import VlmAuthError, VlmSetupError
 from insightseg_core.agents.vlm.ledger import Ledger, spent
 from insightseg_core.agents.vlm.pacing import Pacer
 from insightseg_core.agents.vlm.provider import Provider
-from insightseg_core.agents.vlm_analyzer import VlmAnalyzer
-from insightseg_core.agents.vlm_worker import VlmWorker
+from insightseg_core.agents.vlm.refinement import VlmRefiner
+from insightseg_core.agents.vlm.worker import VlmWorker
+from insightseg_core.data.regions import Usage
 from insightseg_core.memory.database import Database
 from insightseg_core.pipeline import Engine
-from insightseg_core.regions import Usage
 from insightseg_core.settings import Environment
 
 if TYPE_CHECKING:
-    from insightseg_core.perception.perception import Perception
+    from insightseg_core.models.perception import Perception
 
 __all__ = ["VlmSettings", "build_vlm", "describe_usage", "spent", "vlm_concurrency", "vlm_engine"]
 
@@ -63,7 +63,7 @@ class VlmSettings(Environment):
 
 def vlm_engine(settings: Settings, perception: Perception, database: Database) -> Engine:
     own = VlmSettings.load()
-    vlm, context = build_vlm(settings, own, database), Context(perception, own.vlm_rules, own.vlm_close_ups)
+    vlm, context = build_vlm(settings, own, database), VlmContext(perception, own.vlm_rules, own.vlm_close_ups)
     analyzer = VlmAnalyzer(vlm, context, crops=3 * own.vlm_examples)
     worker = VlmWorker(vlm, context, own.vlm_examples) if settings.vlm_role == "all" else None
     return Engine(perception, worker=worker, analyzer=analyzer, refiner=VlmRefiner(vlm, context))

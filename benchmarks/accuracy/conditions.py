@@ -11,13 +11,13 @@ from scipy.stats import spearmanr
 
 from benchmarks.accuracy.trial import Labelled, Trial
 from benchmarks.speed.large_memory import copies
-from insightseg_core.boxes import ious, stack
-from insightseg_core.corrections import Kind
-from insightseg_core.guidelines import Policy
-from insightseg_core.labelled import Truth
-from insightseg_core.masks import Mask
-from insightseg_core.memory.model import State
-from insightseg_core.regions import Region
+from insightseg_core.data.boxes import ious, stack
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.insights import InsightState
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.policy import Policy
+from insightseg_core.data.regions import Region
+from insightseg_core.formats.labelled import Truth
 
 _FEW, _ORDERS = (1, 5, 10), 3
 _NOISE = 0.1
@@ -88,9 +88,9 @@ def flipped(trial: Trial) -> dict[str, str]:
 
     if sum(map(len, extras)) < len(extras):  # under one an image: this set's policy has nothing to flip
         return {}
-    before, old = served(), {i.id: i.lessons for i in memory.snapshot().insights if i.kind is Kind.FALSE}
+    before, old = served(), {i.id: i.lessons for i in memory.snapshot().insights if i.kind is CorrectionKind.FALSE}
     trial.learn(memory, wanted[:_FLIP_IMAGES], live=True)
-    stale = sum(old.get(insight.id, 0) for insight in memory.snapshot().insights if insight.state is State.STALE)
+    stale = sum(old.get(insight.id, 0) for insight in memory.snapshot().insights if insight.state is InsightState.STALE)
     return {
         f"Flip: newly wanted objects served, before and after {_FLIP_IMAGES}": f"{before}, {served()}",
         "Flip: old deletions whose insight retired itself": f"{stale} of {sum(old.values())}",

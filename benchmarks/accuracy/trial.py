@@ -9,14 +9,14 @@ from pathlib import Path
 from benchmarks.speed.rig import ImageSet
 from insightseg.files.batch import Failures
 from insightseg.files.dataset import read_dataset
-from insightseg_core.episodes import Origin, Review
+from insightseg_core.data.episodes import Origin, Submission
+from insightseg_core.data.images import Picture
+from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.evaluation.metrics import score_image, summarise
-from insightseg_core.images import Picture
-from insightseg_core.labelled import Truth
+from insightseg_core.formats.labelled import Truth
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.pipeline import Engine
-from insightseg_core.regions import Prediction, Region
 
 Labelled = tuple[Picture, Truth]
 
@@ -39,7 +39,7 @@ class Trial:
         for position, (picture, truth) in enumerate(labelled, len(memory.origins())):
             served = self.engine.predict(picture, self.policy, memory) if live else None
             origin = Origin(str(position), position)
-            self.engine.learn(Review(origin, picture, self.policy, truth.regions, served, truth.ignored), memory)
+            self.engine.learn(Submission(origin, picture, self.policy, truth.regions, served, truth.ignored), memory)
         return memory
 
     def predict(self, memory: Memory | None, labelled: Sequence[Labelled] = ()) -> list[Prediction]:

@@ -18,11 +18,11 @@ import numpy as np
 from benchmarks.speed.rig import ImageSet
 from insightseg import assembly
 from insightseg.settings import Settings
-from insightseg_core.agents.lessons import draw_lessons
-from insightseg_core.arrays import unit
-from insightseg_core.episodes import Episode
-from insightseg_core.guidelines import Policy, read_guidelines
-from insightseg_core.images import read_picture
+from insightseg_core.agents.local.lessons import draw_lessons
+from insightseg_core.data.arrays import unit
+from insightseg_core.data.episodes import Episode
+from insightseg_core.data.images import read_picture
+from insightseg_core.guidelines.reading import parse_policy, read_guidelines
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Learned
 from insightseg_core.pipeline import Engine
@@ -67,7 +67,7 @@ def main(images: ImageSet, wanted: int, count: int) -> None:
     database = settings.open_database()
     engine, large = assembly.build_engine(settings, database), Memory(database, "large")
     vectors = grow(engine, Memory(database, images.name), large, wanted)
-    policy = Policy.of(images.labels, read_guidelines(images.guidelines))
+    policy = parse_policy(images.labels, read_guidelines(images.guidelines))
     start = time.perf_counter()
     engine.warm(large)
     fit, seconds = time.perf_counter() - start, []

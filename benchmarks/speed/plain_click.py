@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from transformers import Sam2Model, Sam2Processor
 
-from insightseg_core.perception.models import Models
+from insightseg_core.models.catalogue import Models
 
 
 @torch.inference_mode()

@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from insightseg_core.images import find_images
+from insightseg_core.data.images import find_images
 from insightseg_core.memory.database import FILE_NAME
 
 

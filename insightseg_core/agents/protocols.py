@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from insightseg_core.episodes import Episode
-from insightseg_core.guidelines import Policy
-from insightseg_core.images import Picture
-from insightseg_core.memory.model import Directive
-from insightseg_core.regions import Prediction, Usage
+from insightseg_core.data.episodes import Episode
+from insightseg_core.data.images import Picture
+from insightseg_core.data.insights import Directive
+from insightseg_core.data.policy import Policy
+from insightseg_core.data.regions import Prediction, Usage
 
 if TYPE_CHECKING:
     from insightseg_core.memory.recall import Recollection

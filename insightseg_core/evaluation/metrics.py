@@ -13,9 +13,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from insightseg_core.guidelines import label_key
-from insightseg_core.masks import Mask, Shape
-from insightseg_core.regions import Region
+from insightseg_core.data.masks import Mask, Shape
+from insightseg_core.data.policy import label_key
+from insightseg_core.data.regions import Region
 
 _FAR_APART = 0.02  # of the image's diagonal: pieces of one region with a wider gap are judged apart
 _SPECK = 0.0003  # of the image: a smaller piece is not worth an edit
@@ -25,7 +25,7 @@ _BLOB_AREA = 0.001  # of the image
 EDITS = ("missed", "false", "parts", "merged")
 
 
-class Tally(NamedTuple):
+class ScoreSums(NamedTuple):
     """Sums for one or more images. Tallies add up field by field, and `measures` turns a sum into figures."""
 
     images: float = 0
@@ -51,18 +51,18 @@ class Tally(NamedTuple):
 
 def score_image(
     shape: Shape, truth: Sequence[Region], predicted: Sequence[Region], ignored: Sequence[Region] = ()
-) -> Tally:
+) -> ScoreSums:
     """Compare one image's regions, all of `shape`. Inside an `ignored` region, its label is neither right nor wrong."""
     pairs = []
     for key in sorted({label_key(region.label) for region in (*truth, *predicted)}):
         sides = ([r.mask for r in regions if label_key(r.label) == key] for regions in (truth, predicted, ignored))
         pairs.append(_score_pair(shape, *sides))
-    return Tally(*np.sum([Tally(images=1), *pairs], axis=0).tolist())
+    return ScoreSums(*np.sum([ScoreSums(images=1), *pairs], axis=0).tolist())
 
 
-def summarise(tallies: Iterable[Tally]) -> dict[str, float]:
+def summarise(tallies: Iterable[ScoreSums]) -> dict[str, float]:
     """The figures of `measures` for a set of images."""
-    return {name: float(value) for name, value in measures(np.sum([Tally(), *tallies], axis=0)).items()}
+    return {name: float(value) for name, value in measures(np.sum([ScoreSums(), *tallies], axis=0)).items()}
 
 
 def measures(sums: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
@@ -71,7 +71,7 @@ def measures(sums: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
     `giou`, `dice`, `precision` and `recall` are means over pairs and `ciou` pools pixels, all in percent. `fixes` is
     the sum of the `EDITS`, per image.
     """
-    total = dict(zip(Tally._fields, np.moveaxis(sums, -1, 0), strict=True))
+    total = dict(zip(ScoreSums._fields, np.moveaxis(sums, -1, 0), strict=True))
     with np.errstate(invalid="ignore"):
         return {
             "giou": 100 * total["iou"] / total["pairs"],
@@ -84,7 +84,7 @@ def measures(sums: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
         }
 
 
-def _score_pair(shape: Shape, true: list[Mask], predicted: list[Mask], ignored: list[Mask]) -> Tally:
+def _score_pair(shape: Shape, true: list[Mask], predicted: list[Mask], ignored: list[Mask]) -> ScoreSums:
     truth, guess = Mask.union(shape, true), Mask.union(shape, predicted)
     exempt = Mask.union(shape, ignored) - truth
     pieces = (piece for mask in predicted for piece in _far_pieces(mask))
@@ -92,11 +92,11 @@ def _score_pair(shape: Shape, true: list[Mask], predicted: list[Mask], ignored: 
     shared, guessed = truth.overlap(guess), guess.area - guess.overlap(exempt)
     union = truth.area + guessed - shared
     if not union or not (true or judged):
-        return Tally()
+        return ScoreSums()
     right = [piece for piece in judged if 2 * piece.overlap(truth) >= piece.area]
     found = [mask for mask in true if 2 * mask.overlap(guess) >= mask.area]
     covered = (sum(2 * mask.overlap(region) > mask.area for mask in found) for region in predicted)
-    return Tally(
+    return ScoreSums(
         pairs=1,
         predicted_pairs=guessed > 0,
         true_pairs=truth.area > 0,

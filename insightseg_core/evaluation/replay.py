@@ -13,18 +13,18 @@ from typing import Literal
 
 import numpy as np
 
-from insightseg_core.episodes import Origin, Review
+from insightseg_core.data.episodes import Origin, Submission
+from insightseg_core.data.insights import Insight
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.policy import Policy, label_key
+from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.errors import InputError
-from insightseg_core.evaluation.metrics import Tally, score_image
-from insightseg_core.guidelines import Policy, label_key
-from insightseg_core.labelled import Example, Truth
-from insightseg_core.masks import Mask
+from insightseg_core.evaluation.metrics import ScoreSums, score_image
+from insightseg_core.formats.labelled import Example, Truth
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import Insight
 from insightseg_core.memory.recall import RecallMode
 from insightseg_core.pipeline import Engine
-from insightseg_core.regions import Prediction, Region
 
 Arm = Literal["none", "cls", "patch"]
 """No memory, recall by the whole image's CLS token, or recall by patch, which is what the product does."""
@@ -50,8 +50,8 @@ class Plan:
 class Step:
     """How one image went."""
 
-    first: Tally
-    final: Tally
+    first: ScoreSums
+    final: ScoreSums
     """After refinement; without it, the same as `first`."""
     passes: int
     boxed: bool
@@ -141,7 +141,7 @@ def _step(
         # A person's episode outranks the Supervisor's on its image, so it must hold all that the first pass got wrong.
         origin = Origin(picture.digest, time.time(), example.teacher, task=example.name)
         engine.learn(
-            Review(origin, picture, asked, truth.regions, first, truth.under(asked).ignored, truth.points), memory
+            Submission(origin, picture, asked, truth.regions, first, truth.under(asked).ignored, truth.points), memory
         )
     tally, boxed = _score(first, truth), any(region.box_only for region in truth.regions)
     return Step(tally, _score(final, truth) if plan.refine else tally, passes, boxed, json.dumps(first.to_json()))
@@ -156,7 +156,7 @@ def _throwaway_memory() -> Iterator[Memory]:
         yield Memory(store, MEMORY_NAME)
 
 
-def _score(prediction: Prediction, truth: Truth) -> Tally:
+def _score(prediction: Prediction, truth: Truth) -> ScoreSums:
     """What lies under a bare key point, or has a label that was not on offer, is neither right nor wrong."""
     bare = [point for point in truth.points if not any(point.lies_on(region.mask) for region in truth.regions)]
     unjudged = (

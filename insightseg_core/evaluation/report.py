@@ -12,14 +12,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from insightseg_core.data.images import encode_jpeg, resize
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.overlay import draw_overlay, label_colour
+from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.evaluation.metrics import measures
 from insightseg_core.evaluation.replay import Arm, Replay, comparable
 from insightseg_core.evaluation.statistics import tallies
-from insightseg_core.images import encode_jpeg, resize
-from insightseg_core.labelled import Truth
-from insightseg_core.masks import Mask
-from insightseg_core.overlay import draw_overlay, label_colour
-from insightseg_core.regions import Prediction, Region
+from insightseg_core.formats.labelled import Truth
 
 ARMS = {"none": "No memory", "cls": "Recall by whole image", "patch": "Recall by patch"}
 MEASURES = {

@@ -21,18 +21,19 @@ import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from safetensors import SafetensorError
 
-from insightseg_core.arrays import Floats, unpack
-from insightseg_core.corrections import Kind
-from insightseg_core.episodes import Episode, Source
+from insightseg_core.data.arrays import Floats, unpack
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.episodes import Episode, Source
+from insightseg_core.data.images import WORKING_SIDE
+from insightseg_core.data.insights import Directive
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.policy import Rule
+from insightseg_core.data.regions import Usage
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.guidelines import Rule
-from insightseg_core.images import WORKING_SIDE
-from insightseg_core.masks import Mask
 from insightseg_core.memory import records
 from insightseg_core.memory.controls import Controls, Override
-from insightseg_core.memory.model import Directive, EvidencePart, Learned
-from insightseg_core.memory.records import Prepared
-from insightseg_core.regions import Usage
+from insightseg_core.memory.model import EvidencePart, Learned
+from insightseg_core.memory.records import EncodedEpisode
 
 FORMAT = 1
 MANIFEST = "insightseg-memory.json"
@@ -168,7 +169,7 @@ class Archive:
             self.check_vector(wording.about.encoder, "text", unpack(vector)["text"])
             yield {**wording.model_dump(), "vector": vector}
 
-    def episodes(self, *, recompute: bool = False) -> Iterator[tuple[Prepared, Learned, bool]]:
+    def episodes(self, *, recompute: bool = False) -> Iterator[tuple[EncodedEpisode, Learned, bool]]:
         """Each with whether it was held by a pause.
 
         One that was altered comes without evidence and under an encoder that no engine has, so it gets recomputed.
@@ -255,9 +256,11 @@ def _check_labels(episode: Episode, folder: str) -> None:
     marks = [(it.label, it.mask) for it in (*drawn, *episode.ignored)] + [(it.label, it.mask) for it in edits]
     if not all(mask and label in episode.policy.labels for label, mask in marks):
         raise ValueError(f"a region in {folder} is empty, or has a label that its episode lacks")
-    if any((it.kind is Kind.RELABELLED) != (it.previous_label in episode.policy.labels) for it in edits):
+    if any((it.kind is CorrectionKind.RELABELLED) != (it.previous_label in episode.policy.labels) for it in edits):
         raise ValueError(f"a correction in {folder} has a previous label that does not fit it")
-    if {it.label for it in edits if it.kind in (Kind.PART_ADDED, Kind.PART_ERASED)} - {it.label for it in drawn}:
+    if {it.label for it in edits if it.kind in (CorrectionKind.PART_ADDED, CorrectionKind.PART_ERASED)} - {
+        it.label for it in drawn
+    }:
         raise ValueError(f"a part in {folder} belongs to no region")
 
 

@@ -10,10 +10,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from insightseg_core.arrays import Arrays
-from insightseg_core.judging.causes import Witness, code
-from insightseg_core.judging.vote import Candidates, fit_vote, likeness, take
-from insightseg_core.memory.model import EvidencePart, Taught
+from insightseg_core.data.arrays import Arrays
+from insightseg_core.data.insights import CountedEpisode
+from insightseg_core.learning.causes import Witness, code
+from insightseg_core.learning.vote import Candidates, fit_vote, likeness, take
+from insightseg_core.memory.model import EvidencePart
 
 _BEFORE, _AFTER = 30, 15  # episodes on each side of the last lesson
 _MOST_BLOCKS = 3  # of `_AFTER` episodes
@@ -26,13 +27,15 @@ _MOST_VERDICTS = 20_000
 _verdicts: dict[int, bool] = {}
 
 
-def contradicted(episodes: Sequence[Taught], evidence: Callable[[Taught, EvidencePart], Arrays | None]) -> set[str]:
+def contradicted(
+    episodes: Sequence[CountedEpisode], evidence: Callable[[CountedEpisode, EvidencePart], Arrays | None]
+) -> set[str]:
     lessons: defaultdict[str, list[int]] = defaultdict(list)
     for index, taught in enumerate(episodes):
         for insight in set(taught.insight_of.values()):
             lessons[insight].append(index)
 
-    def holds(insight: str, index: int, after: Sequence[Taught]) -> bool:
+    def holds(insight: str, index: int, after: Sequence[CountedEpisode]) -> bool:
         before = episodes[max(index + 1 - _BEFORE, 0) : index + 1]
         key = hash((insight, len(before), *((t.digest, t.labels, *t.insight_of.values()) for t in (*before, *after))))
         if (verdict := _verdicts.get(key)) is None:

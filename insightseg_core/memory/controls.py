@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from insightseg_core.guidelines import label_key
+from insightseg_core.data.policy import label_key
 
 
 @dataclass(frozen=True)

@@ -10,33 +10,37 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from insightseg_core.corrections import Kind, find_corrections
-from insightseg_core.episodes import Origin, Source
-from insightseg_core.images import encode_jpeg
+from insightseg_core.data.corrections import CorrectionKind, find_corrections
+from insightseg_core.data.episodes import Origin, Source
+from insightseg_core.data.images import encode_jpeg
+from insightseg_core.data.insights import Insight
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import Insight
-from insightseg_core.memory.records import LessonRecord, Record
-from insightseg_core.memory.snapshots import Account
+from insightseg_core.memory.records import EpisodeSummary, LessonSummary
+from insightseg_core.memory.snapshots import MemoryView
 
 _LISTED = 20  # of each sort
 _PAIRS = 200  # the newest pairs of annotations of one image that are compared
 _LESSONS = 500  # the newest of each label and kind that are compared
 _LOOK_ALIKE = 0.85  # a cosine of pooled patches, well above that at which an insight is recalled
 
-_OPPOSITE = {Kind.FALSE: Kind.MISSED, Kind.PART_ERASED: Kind.PART_ADDED, Kind.RELABELLED: Kind.RELABELLED}
+_OPPOSITE = {
+    CorrectionKind.FALSE: CorrectionKind.MISSED,
+    CorrectionKind.PART_ERASED: CorrectionKind.PART_ADDED,
+    CorrectionKind.RELABELLED: CorrectionKind.RELABELLED,
+}
 _DIFFERENCES = {
-    Kind.MISSED: "{later} labelled a {label} region that {earlier} left out.",
-    Kind.FALSE: "{earlier} labelled a {label} region that {later} left out.",
-    Kind.RELABELLED: "{earlier} labelled as {previous} what {later} labelled as {label}.",
-    Kind.PART_ADDED: "{later} included a part of a {label} region that {earlier} left out.",
-    Kind.PART_ERASED: "{earlier} included a part of a {label} region that {later} left out.",
+    CorrectionKind.MISSED: "{later} labelled a {label} region that {earlier} left out.",
+    CorrectionKind.FALSE: "{earlier} labelled a {label} region that {later} left out.",
+    CorrectionKind.RELABELLED: "{earlier} labelled as {previous} what {later} labelled as {label}.",
+    CorrectionKind.PART_ADDED: "{later} included a part of a {label} region that {earlier} left out.",
+    CorrectionKind.PART_ERASED: "{earlier} included a part of a {label} region that {later} left out.",
 }
 _DEEDS = {
-    Kind.MISSED: "added a {label} region",
-    Kind.FALSE: "deleted a {label} region",
-    Kind.RELABELLED: "changed {previous} to {label}",
-    Kind.PART_ADDED: "added a part to a {label} region",
-    Kind.PART_ERASED: "erased a part of a {label} region",
+    CorrectionKind.MISSED: "added a {label} region",
+    CorrectionKind.FALSE: "deleted a {label} region",
+    CorrectionKind.RELABELLED: "changed {previous} to {label}",
+    CorrectionKind.PART_ADDED: "added a part to a {label} region",
+    CorrectionKind.PART_ERASED: "erased a part of a {label} region",
 }
 
 
@@ -55,8 +59,8 @@ def find_disagreements(memory: Memory) -> list[Disagreement]:
     return [found for sort in sorts for found in islice(sort, _LISTED)]
 
 
-def _on_one_image(memory: Memory, account: Account) -> Iterator[Disagreement]:
-    on_image: defaultdict[str, list[Record]] = defaultdict(list)
+def _on_one_image(memory: Memory, account: MemoryView) -> Iterator[Disagreement]:
+    on_image: defaultdict[str, list[EpisodeSummary]] = defaultdict(list)
     for record in reversed(account.records):
         if _named(record.origin) and not account.controls.excludes(record.origin.teacher):
             on_image[record.image].append(record)
@@ -69,7 +73,11 @@ def _on_one_image(memory: Memory, account: Account) -> Iterator[Disagreement]:
 
 @lru_cache(maxsize=2 * _PAIRS)
 def _compare(
-    memory: Memory, earlier: Record, later: Record, earlier_labels: tuple[str, ...], later_labels: tuple[str, ...]
+    memory: Memory,
+    earlier: EpisodeSummary,
+    later: EpisodeSummary,
+    earlier_labels: tuple[str, ...],
+    later_labels: tuple[str, ...],
 ) -> Disagreement | None:
     """The largest difference between two annotations, in the labels that both were asked for."""
     sides, shared = [], set(earlier_labels) & set(later_labels)
@@ -79,7 +87,9 @@ def _compare(
         now = dict(zip(record.labels, labels, strict=True))
         sides.append([replace(r, label=now[r.label], id="") for r in episode.submitted if now.get(r.label) in shared])
         picture = episode.picture
-    edits = [edit for edit in find_corrections(picture.working_shape, *sides) if edit.kind is not Kind.BOUNDARY]
+    edits = [
+        edit for edit in find_corrections(picture.working_shape, *sides) if edit.kind is not CorrectionKind.BOUNDARY
+    ]
     if not edits:
         return None
     edit = max(edits, key=lambda edit: edit.mask.area)
@@ -90,12 +100,14 @@ def _compare(
     return Disagreement(f"On the same image, {summary}", _tasks(earlier.origin, later.origin), (), (crop,))
 
 
-def _on_look_alikes(memory: Memory, account: Account) -> Iterator[Disagreement]:
+def _on_look_alikes(memory: Memory, account: MemoryView) -> Iterator[Disagreement]:
     """Two people made opposite corrections to things that look the same."""
     insights = account.snapshot.insights
     images = {record.origin.key: record.image for record in account.counted}
     current = {episode.origin.key for episode in account.snapshot.episodes}
-    subjects: defaultdict[tuple[Kind, str, str | None], list[tuple[Insight, LessonRecord]]] = defaultdict(list)
+    subjects: defaultdict[tuple[CorrectionKind, str, str | None], list[tuple[Insight, LessonSummary]]] = defaultdict(
+        list
+    )
     for insight in insights:
         lessons = (it for it in account.lessons[insight.id] if _named(it.origin) and it.origin.key in current)
         subjects[insight.kind, insight.label, insight.previous_label] += [(insight, lesson) for lesson in lessons]
@@ -114,8 +126,8 @@ def _on_look_alikes(memory: Memory, account: Account) -> Iterator[Disagreement]:
 
 
 def _alike(
-    some: Sequence[tuple[Insight, LessonRecord]], others: Sequence[tuple[Insight, LessonRecord]]
-) -> Iterator[tuple[tuple[Insight, LessonRecord], tuple[Insight, LessonRecord]]]:
+    some: Sequence[tuple[Insight, LessonSummary]], others: Sequence[tuple[Insight, LessonSummary]]
+) -> Iterator[tuple[tuple[Insight, LessonSummary], tuple[Insight, LessonSummary]]]:
     """Pairs of lessons whose patches match, closest first."""
     some, others = (sorted(side, key=lambda pair: pair[1].origin.time)[-_LESSONS:] for side in (some, others))
     if some and others:
@@ -125,7 +137,7 @@ def _alike(
         yield from ((some[row], others[column]) for row, column in close.tolist())
 
 
-def _on_insights(memory: Memory, account: Account) -> Iterator[Disagreement]:
+def _on_insights(memory: Memory, account: MemoryView) -> Iterator[Disagreement]:
     """Someone undid the work of an insight that only others taught."""
     for insight in sorted(account.snapshot.insights, key=lambda insight: -insight.overruled):
         teachers = dict.fromkeys(it.origin.teacher for it in account.lessons[insight.id] if _named(it.origin))

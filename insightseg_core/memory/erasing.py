@@ -9,11 +9,11 @@ from sqlalchemy import ColumnElement, update
 
 from insightseg_core.memory import schema
 from insightseg_core.memory.controls import Override
-from insightseg_core.memory.snapshots import Account
+from insightseg_core.memory.snapshots import MemoryView
 from insightseg_core.memory.writer import Writer
 
 
-def purge_images(writer: Writer, account: Account, images: Collection[str]) -> int:
+def purge_images(writer: Writer, account: MemoryView, images: Collection[str]) -> int:
     """Remove the episodes of images, given by digest, and refuse them from now on. Gives the number of episodes."""
     _hand_on_decisions(writer, account, images)
     count = 0
@@ -41,7 +41,7 @@ def _forget_replies(writer: Writer, which: ColumnElement[bool]) -> None:
     writer.connection.execute(update(schema.vlm_usage).where(which).values(reply=None, task=""))
 
 
-def _hand_on_decisions(writer: Writer, account: Account, images: Collection[str]) -> None:
+def _hand_on_decisions(writer: Writer, account: MemoryView, images: Collection[str]) -> None:
     """A decision names the wordings that its insight had then. Let it also name those that will outlast them."""
     staying = {lesson.wording.id for it in account.records if it.image not in images for lesson in it.lessons}
     going = {lesson.wording.id for it in account.records if it.image in images for lesson in it.lessons}
@@ -59,7 +59,7 @@ def _hand_on_decisions(writer: Writer, account: Account, images: Collection[str]
             writer.add(schema.overrides, position=row["position"], override=handed_on.to_json())
 
 
-def _successors(account: Account, wording: str, staying: Collection[str]) -> list[str]:
+def _successors(account: MemoryView, wording: str, staying: Collection[str]) -> list[str]:
     """The wordings in a wording's groups, and those that will join them when their episodes count."""
     groups, counted = account.heirs.get(wording, ()), set(account.counted)
     found = [name for group in groups for name in group.wordings]

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 
 from sqlalchemy import select
 
-from insightseg_core.arrays import Arrays, unpack
+from insightseg_core.data.arrays import Arrays, unpack
+from insightseg_core.data.insights import CountedEpisode
 from insightseg_core.memory import schema
 from insightseg_core.memory.database import Database
-from insightseg_core.memory.model import EvidencePart, Taught
+from insightseg_core.memory.model import EvidencePart
 
 PIXELS_BYTES = 192 * 2**20
 _BATCH = 500
@@ -27,7 +28,7 @@ class EvidenceCache:
         self._regions: dict[_Key, Arrays | None] = {}
         self._pixels: OrderedDict[_Key, Arrays] = OrderedDict()
 
-    def keep(self, episodes: Iterable[Taught]) -> None:
+    def keep(self, episodes: Iterable[CountedEpisode]) -> None:
         """Drop the evidence of all but these episodes."""
         with self._lock:
             self._current = {(episode.origin.key, episode.digest) for episode in episodes}
@@ -35,7 +36,7 @@ class EvidenceCache:
                 for key in cache.keys() - self._current:
                     del cache[key]
 
-    def __call__(self, episode: Taught, part: EvidencePart) -> Arrays | None:
+    def __call__(self, episode: CountedEpisode, part: EvidencePart) -> Arrays | None:
         key = episode.origin.key, episode.digest
         with self._lock:
             if part == "regions":

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from insightseg_core.memory.model import Anchor
-from insightseg_core.memory.records import LessonRecord, Wording
-from insightseg_core.perception.models import thresholds_for
+from insightseg_core.data.insights import Anchor
+from insightseg_core.memory.records import LessonSummary, Wording
+from insightseg_core.models.catalogue import thresholds_for
 
 MAX_ANCHORS = 5  # the paper's
 
@@ -22,11 +22,11 @@ MAX_ANCHORS = 5  # the paper's
 class Group:
     """Lessons that say the same thing, oldest first."""
 
-    lessons: list[LessonRecord] = field(default_factory=list)
+    lessons: list[LessonSummary] = field(default_factory=list)
     wordings: dict[str, None] = field(default_factory=dict)
 
     @property
-    def first(self) -> LessonRecord:
+    def first(self) -> LessonSummary:
         return self.lessons[0]
 
 
@@ -36,10 +36,10 @@ class Grouping:
     def __init__(self, label: str, previous_label: str | None) -> None:
         self.label, self.previous_label = label, previous_label
         self.groups: list[Group] = []
-        self._seen: list[LessonRecord] = []
+        self._seen: list[LessonSummary] = []
         self._known: dict[str, Group] = {}  # by sentence and by wording id
 
-    def update(self, lessons: list[LessonRecord]) -> None:
+    def update(self, lessons: list[LessonSummary]) -> None:
         if lessons[: len(self._seen)] != self._seen:
             self.groups, self._seen, self._known = [], [], {}
         for lesson in lessons[len(self._seen) :]:
@@ -64,7 +64,7 @@ class Grouping:
         least = thresholds_for(wording.encoder).same_text
         return [comparable[index] for index in np.argsort(-cosines, kind="stable") if cosines[index] > least]
 
-    def text_of(self, lesson: LessonRecord) -> str:
+    def text_of(self, lesson: LessonSummary) -> str:
         """The lesson's sentence under its labels' present names.
 
         Only a label's last mention changes: in "Do not label a seated person as person", the first is just a word.
@@ -83,10 +83,10 @@ class Admission:
     """Chooses an insight's anchors, from images that differ. When they are full, a new one replaces its nearest."""
 
     def __init__(self) -> None:
-        self._seen: Sequence[LessonRecord] = []
+        self._seen: Sequence[LessonSummary] = []
         self._anchors: list[Anchor] = []
 
-    def anchors(self, lessons: list[LessonRecord]) -> tuple[Anchor, ...]:
+    def anchors(self, lessons: list[LessonSummary]) -> tuple[Anchor, ...]:
         """`lessons` must all be of one encoder."""
         if lessons[: len(self._seen)] != self._seen:
             self._seen, self._anchors = [], []

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable
 
-from insightseg_core.memory.model import UNNAMED_PART, Insight, State
+from insightseg_core.data.insights import UNNAMED_PART, Insight, InsightState
 
 
 def to_markdown(insights: Iterable[Insight]) -> str:
     """The active insights that make sense without their crops, those with most lessons first."""
-    active = [insight for insight in insights if insight.state is State.ACTIVE and UNNAMED_PART not in insight.text]
+    active = [
+        insight for insight in insights if insight.state is InsightState.ACTIVE and UNNAMED_PART not in insight.text
+    ]
     active.sort(key=lambda insight: -insight.lessons)
     lines = ["# Learned from corrections"]
     for label in sorted({insight.label for insight in active}):

@@ -7,15 +7,16 @@ from collections.abc import Mapping
 
 from sqlalchemy import ColumnElement, exists, select
 
-from insightseg_core.episodes import Episode, Origin
+from insightseg_core.data.episodes import Episode, Origin
+from insightseg_core.data.insights import Directive
 from insightseg_core.errors import InputError
 from insightseg_core.memory import records, schema
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.evidence_cache import EvidenceCache
-from insightseg_core.memory.ledger import Ledger
-from insightseg_core.memory.model import Directive, Learned, Snapshot
-from insightseg_core.memory.snapshots import Account, Builder
+from insightseg_core.memory.model import Learned, Snapshot
+from insightseg_core.memory.replica import Replica
+from insightseg_core.memory.snapshots import Builder, MemoryView
 from insightseg_core.memory.writer import accepts, writing
 
 _episodes = schema.episodes.c
@@ -57,9 +58,9 @@ class Memory:
     def __init__(self, database: Database, name: str = "default") -> None:
         self.database, self.name = database, check_name(name)
         self._lock = threading.Lock()
-        self._ledger = Ledger(name)
+        self._ledger = Replica(name)
         self._builder = Builder(EvidenceCache(database, name))
-        self._built: tuple[int, Account] | None = None
+        self._built: tuple[int, MemoryView] | None = None
 
     def accepts(self, origin: Origin) -> bool:
         """False if the annotation was deleted, or a revision at least as new is stored."""
@@ -90,7 +91,7 @@ class Memory:
     def snapshot(self) -> Snapshot:
         return self.account().snapshot
 
-    def account(self) -> Account:
+    def account(self) -> MemoryView:
         with self._lock:
             with self.database.read() as connection:
                 self._ledger.refresh(connection)

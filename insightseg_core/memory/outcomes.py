@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from insightseg_core.corrections import Correction, Kind
-from insightseg_core.episodes import Episode
-from insightseg_core.masks import Mask
-from insightseg_core.regions import Suppression
+from insightseg_core.data.corrections import Correction, CorrectionKind
+from insightseg_core.data.episodes import Episode
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Suppression
 
 STALE_AFTER = 3  # episodes: one or two may be an annotator's slips
 STALE_WINDOW = 8  # the latest episodes in which the insight fired
@@ -26,17 +26,17 @@ corrections joined by "+"; a suppression's is UNSEEN or REDRAWN."""
 
 # Trimming a region says nothing against the insight that found it, nor deleting it against one that trimmed it.
 _OVERRULED_BY = {
-    Kind.MISSED: {REDRAWN, Kind.FALSE, Kind.RELABELLED},
-    Kind.FALSE: {REDRAWN},
-    Kind.RELABELLED: {REDRAWN, Kind.RELABELLED},
-    Kind.PART_ADDED: {REDRAWN, Kind.PART_ERASED},
-    Kind.PART_ERASED: {REDRAWN, Kind.PART_ADDED},
+    CorrectionKind.MISSED: {REDRAWN, CorrectionKind.FALSE, CorrectionKind.RELABELLED},
+    CorrectionKind.FALSE: {REDRAWN},
+    CorrectionKind.RELABELLED: {REDRAWN, CorrectionKind.RELABELLED},
+    CorrectionKind.PART_ADDED: {REDRAWN, CorrectionKind.PART_ERASED},
+    CorrectionKind.PART_ERASED: {REDRAWN, CorrectionKind.PART_ADDED},
 }
-_UNTESTED = {UNSEEN, Kind.FALSE, Kind.RELABELLED}
+_UNTESTED = {UNSEEN, CorrectionKind.FALSE, CorrectionKind.RELABELLED}
 
 
 @dataclass(frozen=True)
-class Tally:
+class FiringCounts:
     """Counts of regions and suppressions."""
 
     fired: int = 0
@@ -45,7 +45,7 @@ class Tally:
 
 
 def find_outcomes(episode: Episode) -> list[Outcome]:
-    edits = [edit for edit in episode.corrections if edit.kind is not Kind.BOUNDARY]
+    edits = [edit for edit in episode.corrections if edit.kind is not CorrectionKind.BOUNDARY]
     counts: Counter[tuple[str, str]] = Counter()
     for region in (region for region in episode.served.regions if region.insights):
         kinds = {edit.kind for edit in edits if edit.insights == region.insights and _touch(edit, region.mask)}
@@ -56,7 +56,7 @@ def find_outcomes(episode: Episode) -> list[Outcome]:
     return [(insight, fate, count) for (insight, fate), count in sorted(counts.items())]
 
 
-def tally(kind: Kind, fates: Iterable[tuple[str, int]]) -> Tally:
+def tally(kind: CorrectionKind, fates: Iterable[tuple[str, int]]) -> FiringCounts:
     """Judge the fates of one episode's regions for an insight of this kind."""
     fired = upheld = overruled = 0
     for fate, count in fates:
@@ -66,10 +66,10 @@ def tally(kind: Kind, fates: Iterable[tuple[str, int]]) -> Tally:
             overruled += count
         elif not happened & _UNTESTED:
             upheld += count
-    return Tally(fired, upheld, overruled)
+    return FiringCounts(fired, upheld, overruled)
 
 
-def keeps_being_overruled(firings: Sequence[tuple[float, Tally]], taught: Sequence[float]) -> bool:
+def keeps_being_overruled(firings: Sequence[tuple[float, FiringCounts]], taught: Sequence[float]) -> bool:
     """`taught` has the time of each episode that taught the insight, and `firings` of each where it fired.
 
     It takes as many episodes to bring an insight back as to make it stale, so one slip undoes no change of policy.
@@ -78,7 +78,7 @@ def keeps_being_overruled(firings: Sequence[tuple[float, Tally]], taught: Sequen
     return any(_overruled([counts for time, counts in firings if start < time <= end]) for start, end in spells)
 
 
-def _overruled(between_lessons: Sequence[Tally]) -> bool:
+def _overruled(between_lessons: Sequence[FiringCounts]) -> bool:
     """Whether people undid the insight's work in several episodes, and in most where it fired lately."""
     lately = between_lessons[-STALE_WINDOW:]
     against = sum(2 * episode.overruled >= episode.fired for episode in lately)
@@ -86,7 +86,7 @@ def _overruled(between_lessons: Sequence[Tally]) -> bool:
 
 
 def _touch(edit: Correction, region: Mask) -> bool:
-    if edit.kind is Kind.PART_ADDED:  # lies outside the region, and next to it
+    if edit.kind is CorrectionKind.PART_ADDED:  # lies outside the region, and next to it
         left, top, right, bottom = edit.mask.xyxy
         reach = max(right - left, bottom - top) // 4 + 2
         return bool(region.window((left - reach, top - reach, right + reach, bottom + reach)).any())
@@ -95,13 +95,18 @@ def _touch(edit: Correction, region: Mask) -> bool:
 
 def _redraws(edit: Correction, suppression: Suppression) -> bool:
     """One brush region may hold several objects, so its pieces are tried too."""
-    if edit.kind not in (Kind.MISSED, Kind.PART_ADDED, Kind.RELABELLED) or edit.label != suppression.label:
+    if (
+        edit.kind not in (CorrectionKind.MISSED, CorrectionKind.PART_ADDED, CorrectionKind.RELABELLED)
+        or edit.label != suppression.label
+    ):
         return False
     box = Mask.from_box(edit.mask.shape, suppression.xyxy)
     if not edit.mask.overlap(box):
         return False
     drawn = (Mask.from_box(box.shape, mask.xyxy) for mask in (edit.mask, *edit.mask.pieces()))
-    return any(each.iou(box) >= 0.5 or (edit.kind is Kind.MISSED and _fills_much_of(each, box)) for each in drawn)
+    return any(
+        each.iou(box) >= 0.5 or (edit.kind is CorrectionKind.MISSED and _fills_much_of(each, box)) for each in drawn
+    )
 
 
 def _fills_much_of(drawn: Mask, box: Mask) -> bool:

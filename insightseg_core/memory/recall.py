@@ -9,13 +9,14 @@ from typing import Literal
 
 import numpy as np
 
-from insightseg_core.arrays import Arrays, Floats
-from insightseg_core.corrections import Kind
-from insightseg_core.guidelines import Policy, label_key
-from insightseg_core.judging.judge import Judge
-from insightseg_core.judging.nearest import Nearest
-from insightseg_core.memory.model import Insight, Snapshot, State
-from insightseg_core.perception.models import Thresholds
+from insightseg_core.data.arrays import Arrays, Floats
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.insights import Insight, InsightState
+from insightseg_core.data.policy import Policy, label_key
+from insightseg_core.learning.judge import Judge
+from insightseg_core.learning.nearest import Nearest
+from insightseg_core.memory.model import Snapshot
+from insightseg_core.models.catalogue import Thresholds
 
 RecallMode = Literal["patch", "cls"]
 
@@ -39,7 +40,7 @@ class Recollection:
         """The paper's recall: the best three that are close enough."""
         return [insight for insight, scores in self._ranked if scores.max() >= self.thresholds.prompt][:_IN_PROMPT]
 
-    def shortlist(self, label: str, kinds: Collection[Kind]) -> list[Insight]:
+    def shortlist(self, label: str, kinds: Collection[CorrectionKind]) -> list[Insight]:
         """A generous recall of the insights about a label, best first, for evidence to verify."""
         key = label_key(label)
 
@@ -61,7 +62,7 @@ class Recollection:
         return [
             insight
             for insight in insights
-            if insight.state is State.ACTIVE
+            if insight.state is InsightState.ACTIVE
             and insight.anchors
             and (self.policy.find(insight.label) or self.policy.find(insight.previous_label or ""))
         ]

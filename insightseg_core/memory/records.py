@@ -11,16 +11,16 @@ from typing import Any
 
 from PIL import Image
 
-from insightseg_core.arrays import Arrays, Floats, pack, unpack
-from insightseg_core.corrections import Correction, Kind, issue_count
-from insightseg_core.episodes import Episode, Origin, Source
+from insightseg_core.data.arrays import Arrays, Floats, pack, unpack
+from insightseg_core.data.corrections import Correction, CorrectionKind, issue_count
+from insightseg_core.data.episodes import Episode, Origin, Source
+from insightseg_core.data.images import Picture, decode_picture
+from insightseg_core.data.insights import Directive, Lesson
+from insightseg_core.data.masks import Mask, Window
+from insightseg_core.data.policy import Policy, label_key
+from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.errors import LimitError
-from insightseg_core.guidelines import Policy, label_key
-from insightseg_core.images import Picture, decode_picture
-from insightseg_core.masks import Mask, Window
-from insightseg_core.memory.model import Directive, Lesson
 from insightseg_core.memory.outcomes import Outcome, find_outcomes
-from insightseg_core.regions import Prediction, Region
 
 ID_LENGTH = 10
 
@@ -37,7 +37,7 @@ class Wording:
 
     id: str
     lesson: str
-    kind: Kind
+    kind: CorrectionKind
     label: str
     previous_label: str | None
     encoder: str
@@ -45,7 +45,7 @@ class Wording:
 
 
 @dataclass(frozen=True, eq=False)
-class LessonRecord:
+class LessonSummary:
     id: str
     index: int
     origin: Origin
@@ -56,7 +56,7 @@ class LessonRecord:
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class EpisodeSummary:
     """An episode without its image, masks and evidence."""
 
     origin: Origin
@@ -69,11 +69,11 @@ class Record:
     """The label, box and area of each that was submitted."""
     edits: float
     outcomes: tuple[Outcome, ...]
-    lessons: tuple[LessonRecord, ...]
+    lessons: tuple[LessonSummary, ...]
 
 
 @dataclass(frozen=True)
-class Prepared:
+class EncodedEpisode:
     """An episode encoded for storing, which is done before the memory is locked."""
 
     origin: Origin
@@ -84,14 +84,14 @@ class Prepared:
     summary: Row
 
 
-def prepare(episode: Episode, pixels: bytes | None = None) -> Prepared:
+def prepare(episode: Episode, pixels: bytes | None = None) -> EncodedEpisode:
     """`pixels` is the working image, if it is already encoded."""
     for regions in (episode.served.regions, episode.submitted, episode.ignored):
         check_masks(region.mask for region in regions)
     check_masks(mask for edit in episode.corrections for mask in (edit.mask, edit.previous_mask) if mask)
     image, body = episode.picture.digest, _write_body(episode)
     pixels = pixels or _write_image(episode.picture)
-    return Prepared(episode.origin, image, pixels, body, _content_digest(image, body), _summarise(episode))
+    return EncodedEpisode(episode.origin, image, pixels, body, _content_digest(image, body), _summarise(episode))
 
 
 def check_masks(masks: Iterable[Mask]) -> None:
@@ -180,15 +180,15 @@ def write_lesson(key: str, lesson: Lesson) -> dict[str, Any]:
 
 
 def read_lesson(about: Row, vectors: Arrays, crop: bytes) -> Lesson:
-    subject = Kind(about["kind"]), about["label"], about["previous_label"]
+    subject = CorrectionKind(about["kind"]), about["label"], about["previous_label"]
     directive, xyxy = Directive(**about["directive"]), tuple(about["xyxy"])
     return Lesson(about["index"], *subject, directive, xyxy, vectors["text"], vectors["patch"], vectors["image"], crop)
 
 
-def read_record(row: Row, lesson_rows: Iterable[Row]) -> Record:
+def read_record(row: Row, lesson_rows: Iterable[Row]) -> EpisodeSummary:
     origin, summary = read_origin(row), row["summary"]
     lessons = (_lesson_record(lesson, origin, row["encoder"]) for lesson in lesson_rows)
-    return Record(
+    return EpisodeSummary(
         origin,
         row["image"],
         row["encoder"],
@@ -214,12 +214,12 @@ def write_wording(wording: Wording) -> dict[str, Any]:
 
 def read_wording(row: Row) -> Wording:
     wording = Wording(id=row["id"], vector=unpack(row["vector"])["text"], **row["about"])
-    return replace(wording, kind=Kind(wording.kind))
+    return replace(wording, kind=CorrectionKind(wording.kind))
 
 
-def _lesson_record(row: Row, origin: Origin, encoder: str) -> LessonRecord:
+def _lesson_record(row: Row, origin: Origin, encoder: str) -> LessonSummary:
     about, vectors = row["about"], unpack(row["vectors"])
-    subject = Kind(about["kind"]), about["label"], about["previous_label"]
+    subject = CorrectionKind(about["kind"]), about["label"], about["previous_label"]
     wording = Wording(wording_id(about), row["id"], *subject, encoder, vectors["text"])
     directive = Directive(**about["directive"])
-    return LessonRecord(row["id"], about["index"], origin, wording, directive, vectors["patch"], vectors["image"])
+    return LessonSummary(row["id"], about["index"], origin, wording, directive, vectors["patch"], vectors["image"])

@@ -9,21 +9,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from insightseg_core.corrections import Kind
-from insightseg_core.episodes import Source
-from insightseg_core.guidelines import label_key
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.episodes import Source
+from insightseg_core.data.insights import CountedEpisode, Insight, InsightState
+from insightseg_core.data.policy import label_key
 from insightseg_core.memory.contradiction import contradicted
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.decisions import Decided, decide
 from insightseg_core.memory.evidence_cache import EvidenceCache
 from insightseg_core.memory.grouping import Admission, Group, Grouping
-from insightseg_core.memory.ledger import Ledger
-from insightseg_core.memory.model import Insight, Snapshot, State, Taught
-from insightseg_core.memory.outcomes import Tally, keeps_being_overruled, tally
+from insightseg_core.memory.model import Snapshot
+from insightseg_core.memory.outcomes import FiringCounts, keeps_being_overruled, tally
 from insightseg_core.memory.ranking import not_outranked
-from insightseg_core.memory.records import ID_LENGTH, LessonRecord, Record, Wording, fingerprint
+from insightseg_core.memory.records import ID_LENGTH, EpisodeSummary, LessonSummary, Wording, fingerprint
+from insightseg_core.memory.replica import Replica
 
-_Subject = tuple[Kind, str, str]  # with the keys of the label and the previous label
+_Subject = tuple[CorrectionKind, str, str]  # with the keys of the label and the previous label
 _key = cache(label_key)
 _tally = cache(tally)
 
@@ -31,17 +32,17 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Account:
+class MemoryView:
     """A snapshot, and what lies behind it for people who review it."""
 
     snapshot: Snapshot
     controls: Controls
-    records: tuple[Record, ...]
+    records: tuple[EpisodeSummary, ...]
     """Every stored episode, oldest first, whether or not it counts."""
-    counted: tuple[Record, ...]
+    counted: tuple[EpisodeSummary, ...]
     decided: Mapping[str, Decided]
-    lessons: Mapping[str, Sequence[LessonRecord]]
-    firings: Mapping[str, Sequence[tuple[Record, Tally]]]
+    lessons: Mapping[str, Sequence[LessonSummary]]
+    firings: Mapping[str, Sequence[tuple[EpisodeSummary, FiringCounts]]]
     """Like `decided` and `lessons`, by insight id."""
     heirs: Mapping[str, Sequence[Group]]
     """For each wording that lessons have or had, the groups in which it lives on."""
@@ -55,7 +56,7 @@ class Builder:
         self._groupings: dict[_Subject, Grouping] = {}
         self._admissions: dict[str, Admission] = {}
 
-    def build(self, ledger: Ledger) -> Account:
+    def build(self, ledger: Replica) -> MemoryView:
         controls = ledger.controls
         records = tuple(sorted(ledger.records.values(), key=lambda record: (record.origin.time, record.origin.key)))
         excluded = set(filter(controls.excludes, {record.origin.teacher for record in records}))
@@ -79,7 +80,9 @@ class Builder:
 
         insight_of = {lesson.id: name for name, group in lessons.items() for lesson in group}
         episodes = tuple(
-            Taught(record.origin, record.digest, labels[record], {it.index: insight_of[it.id] for it in record.lessons})
+            CountedEpisode(
+                record.origin, record.digest, labels[record], {it.index: insight_of[it.id] for it in record.lessons}
+            )
             for record in counted
             if record.encoder == encoder
         )
@@ -92,10 +95,10 @@ class Builder:
         cited = {name: aliases.get(name) for record in counted for name, _, _ in record.outcomes}
         snapshot = Snapshot(_digest(insights, episodes, cited), insights, episodes, aliases, self._evidence)
         heirs = {wording: alike.get(wording) or [group] for wording, group in group_of.items()}
-        return Account(snapshot, controls, records, counted, decided, lessons, firings, heirs)
+        return MemoryView(snapshot, controls, records, counted, decided, lessons, firings, heirs)
 
-    def _regroup(self, counted: Sequence[Record], labels: Mapping[Record, tuple[str, ...]]) -> None:
-        lessons: defaultdict[_Subject, list[LessonRecord]] = defaultdict(list)
+    def _regroup(self, counted: Sequence[EpisodeSummary], labels: Mapping[EpisodeSummary, tuple[str, ...]]) -> None:
+        lessons: defaultdict[_Subject, list[LessonSummary]] = defaultdict(list)
         spelling: dict[_Subject, tuple[str, str | None]] = {}
         claimed: dict[str, _Subject] = {}
         for record in counted:
@@ -138,8 +141,8 @@ class Builder:
         self,
         name: str,
         decided: Decided,
-        lessons: Sequence[LessonRecord],
-        firings: Sequence[tuple[Record, Tally]],
+        lessons: Sequence[LessonSummary],
+        firings: Sequence[tuple[EpisodeSummary, FiringCounts]],
         controls: Controls,
         encoder: str,
     ) -> Insight:
@@ -148,13 +151,13 @@ class Builder:
         taught = list({origin.key: origin.time for origin in teaching}.values())
         fired = [(record.origin.time, counts) for record, counts in firings if record.origin.time > decided.restored_at]
         if decided.retired:
-            state = State.RETIRED
+            state = InsightState.RETIRED
         elif controls.require_approval and not decided.approved:
-            state = State.PENDING
+            state = InsightState.PENDING
         elif keeps_being_overruled(fired, taught):
-            state = State.STALE
+            state = InsightState.STALE
         else:
-            state = State.ACTIVE
+            state = InsightState.ACTIVE
         return Insight(
             id=name,
             kind=first.wording.kind,
@@ -175,7 +178,7 @@ class Builder:
         )
 
     def _mark_contradicted(
-        self, insights: tuple[Insight, ...], episodes: tuple[Taught, ...], decided: Mapping[str, Decided]
+        self, insights: tuple[Insight, ...], episodes: tuple[CountedEpisode, ...], decided: Mapping[str, Decided]
     ) -> tuple[Insight, ...]:
         """Only people's episodes can contradict a person's insight, and none can one that a person restored."""
         by_people = tuple(episode for episode in episodes if episode.origin.source is Source.PERSON)
@@ -187,8 +190,8 @@ class Builder:
             logger.warning("Stale insights may show as active until an older release's evidence is redone (%r)", error)
             return insights
         return tuple(
-            replace(insight, state=State.STALE)
-            if insight.state is State.ACTIVE
+            replace(insight, state=InsightState.STALE)
+            if insight.state is InsightState.ACTIVE
             and decided[insight.id].restored_at == -math.inf
             and insight.id in (by_a_person if Source.PERSON in insight.sources else by_anyone)
             else insight
@@ -197,10 +200,10 @@ class Builder:
 
 
 def _firings(
-    counted: Sequence[Record], aliases: Mapping[str, str], lessons: Mapping[str, Sequence[LessonRecord]]
-) -> dict[str, list[tuple[Record, Tally]]]:
+    counted: Sequence[EpisodeSummary], aliases: Mapping[str, str], lessons: Mapping[str, Sequence[LessonSummary]]
+) -> dict[str, list[tuple[EpisodeSummary, FiringCounts]]]:
     """The episodes in which each insight fired. The Supervisor's do not count for an insight that a person taught."""
-    firings: dict[str, list[tuple[Record, Tally]]] = {name: [] for name in lessons}
+    firings: dict[str, list[tuple[EpisodeSummary, FiringCounts]]] = {name: [] for name in lessons}
     personal = {name for name, group in lessons.items() if any(it.origin.source is Source.PERSON for it in group)}
     for record in counted:
         fates: dict[str, tuple[tuple[str, int], ...]] = {}
@@ -212,11 +215,11 @@ def _firings(
     return firings
 
 
-def _age(lesson: LessonRecord) -> tuple[float, str, int]:
+def _age(lesson: LessonSummary) -> tuple[float, str, int]:
     return lesson.origin.time, lesson.origin.key, lesson.index
 
 
-def _lessons(decided: Decided) -> list[LessonRecord]:
+def _lessons(decided: Decided) -> list[LessonSummary]:
     lessons = [lesson for group in decided.groups for lesson in group.lessons]
     return sorted(lessons, key=_age) if len(decided.groups) > 1 else lessons
 
@@ -225,7 +228,7 @@ def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(text for text in dict.fromkeys(texts) if text)
 
 
-def _digest(insights: Sequence[Insight], episodes: Sequence[Taught], cited: Mapping[str, str | None]) -> str:
+def _digest(insights: Sequence[Insight], episodes: Sequence[CountedEpisode], cited: Mapping[str, str | None]) -> str:
     return fingerprint(
         [(it.id, it.state, it.sentence, [anchor.lesson for anchor in it.anchors]) for it in insights],
         [(it.digest, it.origin.source, it.origin.ground_truth, it.labels, *it.insight_of.values()) for it in episodes],

@@ -7,21 +7,21 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from insightseg_core.data.insights import Insight, InsightState
+from insightseg_core.data.policy import label_key
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.guidelines import label_key
 from insightseg_core.memory import schema
 from insightseg_core.memory.controls import Action, Override, Rename
 from insightseg_core.memory.erasing import erase_memory, purge_images
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import Insight, State
-from insightseg_core.memory.snapshots import Account
+from insightseg_core.memory.snapshots import MemoryView
 from insightseg_core.memory.writer import writing
 
 MAX_SENTENCE = 1_000
 _LEAST_PREFIX = 4
 
 
-def find_insight(account: Account, name: str) -> Insight:
+def find_insight(account: MemoryView, name: str) -> Insight:
     """By its id, an id that it had before, or the start of either."""
     aliases, name = account.snapshot.aliases, name.strip().lower()
     if len(name) < _LEAST_PREFIX:
@@ -74,7 +74,7 @@ class Steering:
     def approve(self, *names: str) -> None:
         account = self.memory.account()
         for insight in (find_insight(account, name) for name in names):
-            if insight.state in (State.RETIRED, State.STALE):
+            if insight.state in (InsightState.RETIRED, InsightState.STALE):
                 raise InputError(f"insight {insight.id} is {insight.state}, not pending; restore it instead")
         self._override("approve", names)
 
@@ -93,7 +93,9 @@ class Steering:
             if required and not writer.controls.require_approval:
                 if present := [insight for insight in insights if not account.decided[insight.id].deferred]:
                     writer.add_override(Override("approve", _wordings(account, present), time=_newest(account)))
-            elif not required and (pending := [insight for insight in insights if insight.state is State.PENDING]):
+            elif not required and (
+                pending := [insight for insight in insights if insight.state is InsightState.PENDING]
+            ):
                 writer.add_override(Override("defer", _wordings(account, pending), time=_newest(account)))
             writer.set_controls(replace(writer.controls, require_approval=required))
 
@@ -167,7 +169,7 @@ class Steering:
                 writer.add_override(Override(action, wordings, text, _newest(account)))
 
 
-def _newest(account: Account) -> float:
+def _newest(account: MemoryView) -> float:
     return account.records[-1].origin.time
 
 
@@ -177,6 +179,6 @@ def _spellings(task: str) -> tuple[str, ...]:
     return (task, match[1], f"task {match[1]}", match[2] or task) if match else (task,)
 
 
-def _wordings(account: Account, insights: Sequence[Insight]) -> tuple[str, ...]:
+def _wordings(account: MemoryView, insights: Sequence[Insight]) -> tuple[str, ...]:
     groups = (group for insight in insights for group in account.decided[insight.id].groups)
     return tuple(wording for group in groups for wording in group.wordings)

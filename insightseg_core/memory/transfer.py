@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, Table, select
 
-from insightseg_core.drafts import drafting
+from insightseg_core.data.atomic import drafting
 from insightseg_core.errors import InputError
 from insightseg_core.memory import schema
 from insightseg_core.memory.archive import CHECKSUM, FORMAT, MANIFEST, Archive, open_archive
@@ -19,7 +19,7 @@ from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.erasing import purge_images
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.records import Row
-from insightseg_core.memory.snapshots import Account
+from insightseg_core.memory.snapshots import MemoryView
 from insightseg_core.memory.writer import writing
 
 Report = Callable[[int, int], object]
@@ -70,7 +70,7 @@ def import_memory(
     return stored
 
 
-def _import_decisions(memory: Memory, account: Account, archive: Archive) -> None:
+def _import_decisions(memory: Memory, account: MemoryView, archive: Archive) -> None:
     """These go first, so that a retired insight is not in use while the episodes arrive."""
     manifest, theirs, fresh = archive.manifest, archive.manifest.controls, not account.records
     with writing(memory.database, memory.name) as writer:

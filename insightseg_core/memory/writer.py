@@ -9,14 +9,14 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, select, update
 
-from insightseg_core.arrays import pack
-from insightseg_core.episodes import Origin
+from insightseg_core.data.arrays import pack
+from insightseg_core.data.episodes import Origin
 from insightseg_core.memory import schema
 from insightseg_core.memory.controls import Controls, Override
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.model import Learned
 from insightseg_core.memory.records import (
-    Prepared,
+    EncodedEpisode,
     Row,
     evidence_digest,
     origin_columns,
@@ -67,7 +67,7 @@ class Writer:
         last = self.connection.scalar(select(func.max(table.c.position)).where(table.c.memory == self.name))
         self.add(table, position=(last or 0) + 1, override=override.to_json())
 
-    def save(self, episode: Prepared, learned: Learned, *, held: bool) -> bool:
+    def save(self, episode: EncodedEpisode, learned: Learned, *, held: bool) -> bool:
         key, stored = episode.origin.key, self.stored(episode.origin.key)
         if not accepts(self.connection, self.name, episode.origin):
             return False

@@ -9,7 +9,7 @@ from lxml import etree
 from PIL import Image
 from pycocotools.coco import COCO
 
-from insightseg_core.masks import Mask
+from insightseg_core.data.masks import Mask
 
 TABLES = {"JSON", "JSON_MIN", "CSV", "TSV", "DOCLANG"}
 """Offered for any config, and no format for regions."""

@@ -12,8 +12,8 @@ from insightseg.label_studio.annotations import decode
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.results import MAX_PAINTED
 from insightseg.label_studio.templates import template
-from insightseg_core.corrections import Kind
-from insightseg_core.masks import Mask
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.masks import Mask
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from tests.browser import exports
@@ -105,7 +105,7 @@ def test_each_control_shows_regions_and_learns_from_a_deletion(start, editor, le
     editor.delete(2)
     editor.submit()
     (correction,) = learned(project)
-    assert (correction.kind, correction.label) == (Kind.FALSE, "person")
+    assert (correction.kind, correction.label) == (CorrectionKind.FALSE, "person")
     assert correction.mask.iou(boxes(POSTER)) > 0.9
 
     (later,) = label_studio.upload(project, draw((PINK, WALKER), (RED, POSTER), shape=SHAPE))
@@ -128,7 +128,7 @@ def test_an_erased_part_is_learned_with_the_annotators_note(start, editor, learn
     editor.submit()
 
     erased = max(learned(project), key=lambda correction: correction.mask.area)
-    assert (erased.kind, erased.note) == (Kind.PART_ERASED, "not the hat")
+    assert (erased.kind, erased.note) == (CorrectionKind.PART_ERASED, "not the hat")
     assert erased.mask.iou(boxes((20, 30, 90, 60))) > 0.7
 
 
@@ -137,7 +137,9 @@ def test_a_relabelled_region_is_learned(start, editor, learned):
     editor.regions.first.click()
     editor.choose("car")
     editor.submit()
-    assert [(c.kind, c.previous_label, c.label) for c in learned(project)] == [(Kind.RELABELLED, "person", "car")]
+    assert [(c.kind, c.previous_label, c.label) for c in learned(project)] == [
+        (CorrectionKind.RELABELLED, "person", "car")
+    ]
 
 
 def accepted(editor, config):
@@ -165,7 +167,7 @@ def test_clicks_add_to_a_suggestion_and_an_alt_click_takes_away(start, editor, l
     region = accepted(editor, config)
     assert region.label == "car"
     assert region.mask.iou(boxes(POSTER, CAR)) > 0.9
-    assert {(c.kind, c.label) for c in learned(project)} == {(Kind.MISSED, "car")}
+    assert {(c.kind, c.label) for c in learned(project)} == {(CorrectionKind.MISSED, "car")}
 
 
 @pytest.mark.parametrize(

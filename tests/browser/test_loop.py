@@ -7,8 +7,8 @@ from insightseg.label_studio.annotations import decode
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.templates import template
 from insightseg.studio.photos import write_samples
-from insightseg_core.images import read_picture
-from insightseg_core.masks import Mask
+from insightseg_core.data.images import read_picture
+from insightseg_core.data.masks import Mask
 from tests.support.fakes import real_home
 from tests.support.label_studio import eventually, start_backend
 from tests.support.needs import shared

@@ -2,9 +2,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from insightseg_core.corrections import Kind, apply_corrections, find_corrections, issue_count, passes_gate
-from insightseg_core.masks import Mask
-from insightseg_core.regions import Region
+from insightseg_core.data.corrections import (
+    CorrectionKind,
+    apply_corrections,
+    find_corrections,
+    issue_count,
+    passes_gate,
+)
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Region
 
 SHAPE = (200, 200)
 A, B = (10, 10, 60, 110), (60, 10, 110, 110)
@@ -19,18 +25,22 @@ def region(*boxes, label="a", **fields):
     [
         ([], [], []),
         ([region(A)], [region(A)], []),
-        ([], [region(A)], [Kind.MISSED]),
-        ([region(A)], [], [Kind.FALSE]),
-        ([region(A)], [region(A, label="b")], [Kind.RELABELLED]),
-        ([region(A)], [region((10, 10, 60, 130))], [Kind.PART_ADDED]),
-        ([region(A)], [region((10, 10, 60, 90))], [Kind.PART_ERASED]),
-        ([region(A, id="x")], [region((10, 10, 60, 30), id="x")], [Kind.PART_ERASED]),
-        ([region(A, id="x")], [region((10, 10, 12, 14), id="x")], [Kind.FALSE]),
-        ([region(A, id="x")], [region((11, 11, 61, 111), id="redrawn")], [Kind.BOUNDARY]),
+        ([], [region(A)], [CorrectionKind.MISSED]),
+        ([region(A)], [], [CorrectionKind.FALSE]),
+        ([region(A)], [region(A, label="b")], [CorrectionKind.RELABELLED]),
+        ([region(A)], [region((10, 10, 60, 130))], [CorrectionKind.PART_ADDED]),
+        ([region(A)], [region((10, 10, 60, 90))], [CorrectionKind.PART_ERASED]),
+        ([region(A, id="x")], [region((10, 10, 60, 30), id="x")], [CorrectionKind.PART_ERASED]),
+        ([region(A, id="x")], [region((10, 10, 12, 14), id="x")], [CorrectionKind.FALSE]),
+        ([region(A, id="x")], [region((11, 11, 61, 111), id="redrawn")], [CorrectionKind.BOUNDARY]),
         ([region(A), region(B)], [region(A, B)], []),
         ([region(A, B)], [region(A), region(B)], []),
-        ([region(A, box_only=True)], [region(b, box_only=True) for b in (A, (20, 70, 40, 110))], [Kind.MISSED]),
-        ([region(A)], [region(B)], [Kind.MISSED, Kind.FALSE]),
+        (
+            [region(A, box_only=True)],
+            [region(b, box_only=True) for b in (A, (20, 70, 40, 110))],
+            [CorrectionKind.MISSED],
+        ),
+        ([region(A)], [region(B)], [CorrectionKind.MISSED, CorrectionKind.FALSE]),
     ],
 )
 def test_kinds(served, submitted, kinds):
@@ -67,4 +77,4 @@ def test_gate(counts, teaches):
 
 
 def test_ten_boundary_edits_count_as_one_issue():
-    assert issue_count([Kind.BOUNDARY] * 10) == issue_count([Kind.RELABELLED]) == 1
+    assert issue_count([CorrectionKind.BOUNDARY] * 10) == issue_count([CorrectionKind.RELABELLED]) == 1

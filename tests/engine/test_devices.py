@@ -10,8 +10,8 @@ import torch
 import transformers
 
 from insightseg_core.errors import ModelError
-from insightseg_core.perception import detectors, runtime
-from insightseg_core.perception.runtime import Torch, choose_runtime
+from insightseg_core.models import detectors, runtime
+from insightseg_core.models.runtime import Torch, choose_runtime
 
 
 class Metal:

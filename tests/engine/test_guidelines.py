@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from insightseg_core.agents.local_rules import excluded_mounts
+from insightseg_core.agents.local.rules import excluded_mounts
+from insightseg_core.data.policy import Rule
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.guideline_outline import to_html
-from insightseg_core.guidelines import Policy, Rule, read_guidelines
-from insightseg_core.perception.encoders import pool
+from insightseg_core.guidelines.outline import to_html
+from insightseg_core.guidelines.reading import parse_policy, read_guidelines
+from insightseg_core.models.encoders import pool
 
 RULES = (Rule("Skip the café\N{RIGHT SINGLE QUOTATION MARK}s dummies.", "Person"), Rule("Other: Mask what is visible."))
 MARKDOWN = f"# Person\n\n- {RULES[0].text}\n\n# Other\n\n1. Mask what\n   is **visible**.\n"
@@ -24,19 +25,19 @@ MARKDOWN = f"# Person\n\n- {RULES[0].text}\n\n# Other\n\n1. Mask what\n   is **v
     ],
 )
 def test_markdown_html_and_text_give_the_same_rules(text):
-    assert Policy.of(["Person"], text).rules == RULES
+    assert parse_policy(["Person"], text).rules == RULES
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_guidelines_saved_on_windows(tmp_path, encoding):
     (tmp_path / "g.md").write_bytes(MARKDOWN.replace("\n", "\r\n").encode(encoding))
-    assert Policy.of(["Person"], read_guidelines(tmp_path / "g.md")).rules == RULES
+    assert parse_policy(["Person"], read_guidelines(tmp_path / "g.md")).rules == RULES
 
 
 @pytest.mark.parametrize("labels", [[], [" "], ["Car", "car"]])
 def test_unusable_labels_are_refused(labels):
     with pytest.raises(InputError, match="label"):
-        Policy.of(labels)
+        parse_policy(labels)
 
 
 @pytest.mark.parametrize(
@@ -80,12 +81,12 @@ def test_an_anchor_pools_patches_covered_by_30_percent_or_else_the_best(box, cel
     ],
 )
 def test_guidelines_as_people_paste_them(text, rules):
-    assert list(Policy.of(["Person"], text).rules) == rules
+    assert list(parse_policy(["Person"], text).rules) == rules
 
 
 def test_a_rule_belongs_to_the_label_above_its_subheading_and_a_list_of_labels_is_no_heading():
     text = "- Car\n- Person\n\nMask all.\n\n## Person\n### Exclusions\n- No dummies.\n## Other\nBe exact."
-    assert Policy.of(["Car", "Person"], text).rules == (
+    assert parse_policy(["Car", "Person"], text).rules == (
         Rule("Mask all."),
         Rule("Exclusions: No dummies.", "Person"),
         Rule("Other: Be exact."),
@@ -124,7 +125,7 @@ CARS = [Rule("Include: vans", "Car"), Rule("Exclude: buses", "Car"), Rule("Exclu
     ],
 )
 def test_a_rule_keeps_what_stands_above_it(text, rules):
-    assert list(Policy.of(["Person", "Car"], text).rules) == rules
+    assert list(parse_policy(["Person", "Car"], text).rules) == rules
 
 
 def test_a_document_that_only_looks_like_text_is_refused(tmp_path):
@@ -145,7 +146,7 @@ def test_a_document_that_only_looks_like_text_is_refused(tmp_path):
     ],
 )
 def test_a_prohibition_does_not_reach_the_rule_after_its_list(text):
-    assert "Always label cyclists." in [rule.text for rule in Policy.of(["Person"], text).rules]
+    assert "Always label cyclists." in [rule.text for rule in parse_policy(["Person"], text).rules]
 
 
 @pytest.mark.parametrize(
@@ -188,7 +189,7 @@ def test_a_prohibition_does_not_reach_the_rule_after_its_list(text):
     ],
 )
 def test_outlines_as_editors_write_them(text, rules):
-    found = Policy.of(["Person", "Car"], text).rules
+    found = parse_policy(["Person", "Car"], text).rules
     assert [f"{rule.label}> {rule.text}" if rule.label else rule.text for rule in found] == rules
 
 
@@ -213,7 +214,7 @@ PIECES = [
 @settings(derandomize=True, deadline=None, max_examples=400)
 def test_no_sentence_of_any_document_is_lost(pieces):
     document = "<body>" + "".join(piece.format(f"Sentence{number}x.") for number, piece in enumerate(pieces))
-    found = " ".join(rule.text for rule in Policy.of(["Person"], document).rules)
+    found = " ".join(rule.text for rule in parse_policy(["Person"], document).rules)
     assert set(re.findall(r"Sentence\d+x", document)) == set(re.findall(r"Sentence\d+x", found))
 
 
@@ -232,7 +233,7 @@ def test_no_sentence_of_any_document_is_lost(pieces):
     ],
 )
 def test_markdown_may_start_with_a_comment_or_a_tag(start, gap):
-    assert Policy.of(["Person", "Car"], start + gap + MARKDOWN).rules == RULES
+    assert parse_policy(["Person", "Car"], start + gap + MARKDOWN).rules == RULES
 
 
 @pytest.mark.parametrize(
@@ -254,7 +255,7 @@ def test_markdown_may_start_with_a_comment_or_a_tag(start, gap):
 )
 def test_brackets_and_unclosed_markup_lose_no_words(text, rules):
     for document in (text, to_html(text)):
-        assert list(Policy.of(["Person", "Car"], document).rules) == [Rule(rule, "Person") for rule in rules]
+        assert list(parse_policy(["Person", "Car"], document).rules) == [Rule(rule, "Person") for rule in rules]
 
 
 def test_markdown_becomes_the_html_that_a_browser_needs():
@@ -267,23 +268,23 @@ MARKS = ["\n", "\n\n", "# ", "- ", "  ", "1. ", "```", "**", "|", "<!--", "-->",
 @given(st.lists(st.sampled_from([*PIECES, *MARKS, *MARKS, "Person", "Skip it."]), max_size=25).map("".join))
 @settings(derandomize=True, deadline=None, max_examples=600)
 def test_a_document_and_its_html_give_the_same_rules(document):
-    assert Policy.of(["Person"], to_html(document)) == Policy.of(["Person"], document)
+    assert parse_policy(["Person"], to_html(document)) == parse_policy(["Person"], document)
 
 
 @pytest.mark.parametrize("level", ["<table><tr><td>{}", "<ul><li>{}", "<div>{}", "<b>{}<br>"])
 def test_deeply_nested_html_keeps_every_rule(level):
     sentences = [f"Rule {number}." for number in range(500)]
-    rules = Policy.of(["Person"], "<h2>Person</h2>" + "".join(map(level.format, sentences))).rules
+    rules = parse_policy(["Person"], "<h2>Person</h2>" + "".join(map(level.format, sentences))).rules
     assert {rule.label for rule in rules} == {"Person"}
     assert set(re.findall(r"Rule \d+", " ".join(rule.text for rule in rules))) == {it[:-1] for it in sentences}
 
 
 def test_a_deeply_nested_markdown_list_keeps_its_innermost_rule():
     text = "".join(f"{'  ' * depth}- level {depth}\n" for depth in range(20))
-    assert Rule("level 15: level 16: level 17: level 18: level 19") in Policy.of(["Person"], text).rules
+    assert Rule("level 15: level 16: level 17: level 18: level 19") in parse_policy(["Person"], text).rules
 
 
 @pytest.mark.parametrize("level", ["<table><tr><td>", "- ", "> "])
 def test_nesting_past_what_the_parsers_read_is_refused(level):
     with pytest.raises(LimitError, match="nested too deeply"):
-        Policy.of(["Person"], level * 5000 + "Skip posters.")
+        parse_policy(["Person"], level * 5000 + "Skip posters.")

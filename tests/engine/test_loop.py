@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import pytest
 
-from insightseg_core.corrections import Kind
-from insightseg_core.episodes import Origin, Review
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.episodes import Origin, Submission
+from insightseg_core.data.insights import InsightState
+from insightseg_core.data.regions import KeyPoint, Suppression
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Policy
+from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import State
 from insightseg_core.memory.steering import Steering
-from insightseg_core.perception.models import Models
+from insightseg_core.models.catalogue import Models
 from insightseg_core.pipeline import Engine
-from insightseg_core.regions import KeyPoint, Suppression
 from tests.support.fakes import BLUE, GREEN, ORANGE, PINK, RED, YELLOW, fake_engine, fake_perception, picture, region
 
 LEFT, RIGHT, BAG = (10, 10, 40, 80), (70, 20, 100, 80), (24, 40, 40, 60)
-PEOPLE = Policy.of(["Pedestrian"])
+PEOPLE = parse_policy(["Pedestrian"])
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def teach(engine, memory, boxes, submitted, seeds, policy=PEOPLE, live=False):
     for seed in seeds:
         image = picture(*boxes, seed=seed)
         served = engine.predict(image, policy, memory) if live else None
-        engine.learn(Review(Origin(f"a{seed}", seed, "someone"), image, policy, tuple(submitted), served), memory)
+        engine.learn(Submission(Origin(f"a{seed}", seed, "someone"), image, policy, tuple(submitted), served), memory)
 
 
 def found(prediction):
@@ -43,7 +43,7 @@ def found(prediction):
 
 
 def test_a_label_finds_its_class_by_meaning(engine):
-    prediction = engine.predict(picture((RED, LEFT), (BLUE, RIGHT)), Policy.of(["Pedestrians", "Vehicle", "Weed"]))
+    prediction = engine.predict(picture((RED, LEFT), (BLUE, RIGHT)), parse_policy(["Pedestrians", "Vehicle", "Weed"]))
     assert found(prediction) == [("Pedestrians", LEFT), ("Vehicle", RIGHT)]
 
 
@@ -51,7 +51,7 @@ def test_one_deletion_is_remembered_and_named(engine, memory):
     teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("pedestrian", LEFT)], [1])
     (insight,) = memory.snapshot().insights
     prediction = engine.predict(picture((PINK, LEFT), (RED, RIGHT), seed=2), PEOPLE, memory)
-    assert (insight.kind, insight.text[:12]) == (Kind.FALSE, "Do not label")
+    assert (insight.kind, insight.text[:12]) == (CorrectionKind.FALSE, "Do not label")
     assert found(prediction) == [("Pedestrian", RIGHT)]
     assert [(s.xyxy, s.insights) for s in prediction.suppressed] == [(LEFT, (insight.id,))]
 
@@ -77,7 +77,7 @@ def test_a_weak_candidate_is_served_once_it_was_missed(engine, memory):
 
 
 def test_a_label_that_no_detector_knows_is_learned(engine, memory):
-    weeds = Policy.of(["Weed"])
+    weeds = parse_policy(["Weed"])
     teach(engine, memory, [(GREEN, LEFT), (BLUE, RIGHT)], [region("Weed", LEFT)], [1, 2], weeds)
     (served,) = engine.predict(picture((BLUE, LEFT), (GREEN, RIGHT), seed=9), weeds, memory).regions
     assert served.mask.iou(region("Weed", RIGHT).mask) > 0.9
@@ -85,22 +85,22 @@ def test_a_label_that_no_detector_knows_is_learned(engine, memory):
 
 
 def test_a_label_is_tied_to_the_class_that_keeps_matching_it(engine, memory):
-    policy = Policy.of(["Type 7"])
+    policy = parse_policy(["Type 7"])
     teach(engine, memory, [(RED, LEFT), (BLUE, RIGHT)], [region("Type 7", RIGHT)], [1, 2, 3], policy)
     assert found(engine.predict(picture((BLUE, LEFT), (RED, RIGHT), seed=9), policy, memory)) == [("Type 7", LEFT)]
 
 
 def test_a_relabelled_object_keeps_its_new_label(engine, memory):
-    policy = Policy.of(["Person", "Guard"])
+    policy = parse_policy(["Person", "Guard"])
     scene, wanted = [(RED, LEFT), (PINK, RIGHT)], [region("Person", LEFT), region("Guard", RIGHT)]
     teach(engine, memory, scene, wanted, [1, 2], policy)
-    assert [i.kind for i in memory.snapshot().insights] == [Kind.RELABELLED]
+    assert [i.kind for i in memory.snapshot().insights] == [CorrectionKind.RELABELLED]
     prediction = engine.predict(picture((PINK, LEFT), (RED, RIGHT), seed=9), policy, memory)
     assert found(prediction) == [("Guard", LEFT), ("Person", RIGHT)]
 
 
 def test_an_erased_part_stays_out_and_the_insight_cites_the_rule(engine, memory):
-    policy = Policy.of(["Person"], "- Label every person.\n- Leave a handbag out of the mask.")
+    policy = parse_policy(["Person"], "- Label every person.\n- Leave a handbag out of the mask.")
     scene, bag = [(RED, LEFT), (YELLOW, BAG)], region("Person", BAG).mask
     teach(engine, memory, scene, [replace(region("Person", LEFT), mask=region("", LEFT).mask - bag)], [1], policy)
     (insight,) = memory.snapshot().insights
@@ -115,30 +115,34 @@ def test_predictions_follow_a_flipped_policy_and_the_old_insight_retires(engine,
     teach(engine, memory, scene, [region("Pedestrian", LEFT)], range(20), live=live)
     teach(engine, memory, scene, [region("Pedestrian", LEFT), region("Pedestrian", RIGHT)], range(20, 26), live=live)
     assert len(engine.predict(picture(*scene, seed=99), PEOPLE, memory).regions) == 2
-    assert {i.state for i in memory.snapshot().insights if i.kind is Kind.FALSE} == {State.STALE}
+    assert {i.state for i in memory.snapshot().insights if i.kind is CorrectionKind.FALSE} == {InsightState.STALE}
 
 
 def test_boxes_teach_without_changing_outlines(engine, memory):
     teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("Pedestrian", (8, 8, 42, 82), box_only=True)], [1])
-    assert [i.kind for i in memory.snapshot().insights] == [Kind.FALSE]
+    assert [i.kind for i in memory.snapshot().insights] == [CorrectionKind.FALSE]
     assert found(engine.predict(picture((RED, LEFT), (PINK, RIGHT), seed=9), PEOPLE, memory)) == [("Pedestrian", LEFT)]
 
 
 def test_an_ignored_area_teaches_nothing(engine, memory):
     image = picture((RED, LEFT), (PINK, RIGHT))
-    review = Review(Origin("a", 1), image, PEOPLE, (region("Pedestrian", LEFT),), None, (region("Pedestrian", RIGHT),))
+    review = Submission(
+        Origin("a", 1), image, PEOPLE, (region("Pedestrian", LEFT),), None, (region("Pedestrian", RIGHT),)
+    )
     assert engine.learn(review, memory).corrections == ()
     assert len(engine.predict(image, PEOPLE, memory).regions) == 2
 
 
 @pytest.mark.parametrize("marked", ["point", "point of no label", "area of no label"])
 def test_an_object_that_was_marked_but_not_outlined_is_not_unwanted(engine, memory, marked):
-    policy, third = Policy.of(["Car", "Pedestrian"]), (44, 10, 64, 80)
+    policy, third = parse_policy(["Car", "Pedestrian"]), (44, 10, 64, 80)
     image = picture((RED, LEFT), (PINK, RIGHT), (BLUE, third))
     points = [KeyPoint("Pedestrian" if marked == "point" else "", x, 50) for x in (20, 80)]
     unfinished = {"ignored": (region("", RIGHT),)} if marked == "area of no label" else {"points": tuple(points)}
-    episode = engine.learn(Review(Origin("a", 1), image, policy, (region("Pedestrian", LEFT),), **unfinished), memory)
-    assert [(edit.kind, edit.label) for edit in episode.corrections] == [(Kind.FALSE, "Car")]
+    episode = engine.learn(
+        Submission(Origin("a", 1), image, policy, (region("Pedestrian", LEFT),), **unfinished), memory
+    )
+    assert [(edit.kind, edit.label) for edit in episode.corrections] == [(CorrectionKind.FALSE, "Car")]
     evidence = memory.snapshot().evidence(memory.snapshot().episodes[0], "regions")
     assert sorted(evidence["ignored_for"] != -1) == [False, False, True]
     assert found(engine.predict(image, policy, memory)) == [("Pedestrian", LEFT), ("Pedestrian", RIGHT)]
@@ -146,7 +150,7 @@ def test_an_object_that_was_marked_but_not_outlined_is_not_unwanted(engine, memo
 
 def test_a_rule_about_riders_leaves_out_only_people_and_says_so(engine, monkeypatch):
     monkeypatch.setattr(type(engine.perception.detector), "classes", ("person", "car", "bicycle"))
-    policy = Policy.of(["Person", "Car"], "Do not label cyclists.")
+    policy = parse_policy(["Person", "Car"], "Do not label cyclists.")
     image = picture((RED, LEFT), (YELLOW, (12, 50, 38, 78)), (BLUE, RIGHT), (YELLOW, (72, 50, 98, 78)))
     prediction = engine.predict(image, policy)
     assert found(prediction) == [("Car", RIGHT)]
@@ -157,9 +161,9 @@ def test_a_file_that_was_decoded_otherwise_before_is_seen_and_learned_anew(engin
     image = picture((RED, LEFT), (PINK, RIGHT))
     black = replace(image, pixels=image.pixels * 0)
     for time, shown in enumerate((black, image)):
-        engine.learn(Review(Origin("a", time), shown, PEOPLE, (region("Pedestrian", LEFT),)), memory)
+        engine.learn(Submission(Origin("a", time), shown, PEOPLE, (region("Pedestrian", LEFT),)), memory)
     assert memory.episode("a").picture.checksum == image.checksum
-    assert [insight.kind for insight in memory.snapshot().insights] == [Kind.FALSE]
+    assert [insight.kind for insight in memory.snapshot().insights] == [CorrectionKind.FALSE]
 
 
 def test_vectors_are_recomputed_when_the_encoder_changes(engine, memory, tmp_path):
@@ -184,12 +188,12 @@ def test_a_large_image_is_masked_at_its_full_size(engine):
 )
 def test_a_review_that_does_not_fit_is_refused_by_name(engine, memory, bad, cause):
     with pytest.raises(InputError, match=f"scene-0.png.*{cause}"):
-        engine.learn(Review(Origin("a", 1), picture(), PEOPLE, (bad,)), memory)
+        engine.learn(Submission(Origin("a", 1), picture(), PEOPLE, (bad,)), memory)
 
 
 def test_a_new_label_leaves_what_the_old_ones_learned(engine, memory):
-    teach(engine, memory, [(GREEN, LEFT)], [region("Weed", LEFT)], range(5), Policy.of(["Weed"]))
-    both = Policy.of(["Weed", "Stone"])
+    teach(engine, memory, [(GREEN, LEFT)], [region("Weed", LEFT)], range(5), parse_policy(["Weed"]))
+    both = parse_policy(["Weed", "Stone"])
     teach(engine, memory, [(YELLOW, RIGHT)], [region("Stone", RIGHT)], [5], both)
     prediction = engine.predict(picture((YELLOW, LEFT), (GREEN, RIGHT), seed=9), both, memory)
     assert [r.label for r in sorted(prediction.regions, key=lambda r: r.mask.left)] == ["Stone", "Weed"]

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as coco_rle
 
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Prediction, Region, Suppression
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.masks import Mask
-from insightseg_core.regions import Prediction, Region, Suppression
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 dense = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=40))

@@ -12,14 +12,14 @@ import transformers
 from PIL import Image
 
 from insightseg_core import Labeller, Mask
+from insightseg_core.data.images import read_picture
 from insightseg_core.errors import ModelError
-from insightseg_core.images import read_picture
-from insightseg_core.perception.detectors import OpenDetector
-from insightseg_core.perception.encoders import PatchEncoder
-from insightseg_core.perception.models import Models, thresholds_for
-from insightseg_core.perception.perception import Perception
-from insightseg_core.perception.runtime import OpenVino, Torch
-from insightseg_core.perception.segmenter import WHOLE, Segmenter
+from insightseg_core.models.catalogue import Models, thresholds_for
+from insightseg_core.models.detectors import OpenDetector
+from insightseg_core.models.encoders import PatchEncoder
+from insightseg_core.models.perception import Perception
+from insightseg_core.models.runtime import OpenVino, Torch
+from insightseg_core.models.segmenter import WHOLE, Segmenter
 from tests.support.fakes import real_home
 
 PHOTOS = Path(skimage.__file__).parent / "data"

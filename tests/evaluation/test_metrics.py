@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 import pytest
 
-from insightseg_core.coco import read_coco
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Region
 from insightseg_core.evaluation.metrics import EDITS, score_image, summarise
-from insightseg_core.masks import Mask
-from insightseg_core.regions import Region
+from insightseg_core.formats.coco import read_coco
 from tests.support.needs import shared
 
 SHAPE = (200, 300)

@@ -13,8 +13,8 @@ import pytest
 
 from insightseg.cli.main import main
 from insightseg.settings import Settings
-from insightseg_core.coco import read_coco
-from insightseg_core.masks import Mask
+from insightseg_core.data.masks import Mask
+from insightseg_core.formats.coco import read_coco
 from insightseg_core.memory.memory import Memory
 from insightseg_core.pipeline import Engine
 from insightseg_core.settings import EngineSettings

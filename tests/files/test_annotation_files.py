@@ -8,8 +8,8 @@ import pytest
 from insightseg.files.batch import Failures
 from insightseg.files.dataset import read_dataset
 from insightseg.files.workbench import split_labels
+from insightseg_core.data.policy import Policy
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Policy
 from tests.files.support import WANTED, coco, counts_in, scenes, stored, write
 from tests.support.fakes import BLUE, RED, draw
 

@@ -6,11 +6,11 @@ import pytest
 from pycocotools import mask as coco_rle
 from pycocotools.coco import COCO
 
-from insightseg_core.coco import read_coco, write_coco
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.policy import Policy
+from insightseg_core.data.regions import Prediction, Region, Suppression
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.guidelines import Policy
-from insightseg_core.masks import Mask
-from insightseg_core.regions import Prediction, Region, Suppression
+from insightseg_core.formats.coco import read_coco, write_coco
 
 SHAPE = (40, 60)
 BOX = Mask.from_box(SHAPE, (10, 5, 30, 25))
@@ -158,7 +158,7 @@ def test_limits(monkeypatch):
         truth(*[{"bbox": [1, 1, 5, 5]}] * 2001)
     with pytest.raises(LimitError, match="outline"):
         truth({"segmentation": [[0, 0, 60, 40] * 50_000]})
-    monkeypatch.setattr("insightseg_core.coco.MAX_BOX_PIXELS", 5000)
+    monkeypatch.setattr("insightseg_core.formats.coco.MAX_BOX_PIXELS", 5000)
     with pytest.raises(LimitError, match="boxes cover"):
         truth(*[{"bbox": [0, 0, 60, 40]}] * 3)
 

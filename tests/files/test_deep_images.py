@@ -11,8 +11,8 @@ import tifffile
 from PIL import Image, ImageOps
 
 from insightseg.studio.photos import for_browser
+from insightseg_core.data.images import decode_picture, find_images, read_picture
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.images import decode_picture, find_images, read_picture
 
 IMAGES = Path(__file__).parent / "images"
 PHOTO = np.asarray(Image.open(files("skimage") / "data" / "astronaut.png"))[::2, 100:400:2]

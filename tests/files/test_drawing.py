@@ -2,10 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
-from insightseg_core.masks import Mask
-from insightseg_core.outlines import outline
-from insightseg_core.overlay import draw_overlay, label_colour
-from insightseg_core.regions import Region
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.overlay import draw_overlay, label_colour
+from insightseg_core.data.polygons import outline
+from insightseg_core.data.regions import Region
 
 SHAPE = (120, 160)
 

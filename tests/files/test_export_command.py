@@ -13,7 +13,7 @@ from pycocotools.coco import COCO
 
 from insightseg.label_studio.config import Tool
 from insightseg.label_studio.shapes import draw as draw_with
-from insightseg_core.masks import Mask
+from insightseg_core.data.masks import Mask
 from tests.files.support import WANTED, scene, stored, write
 from tests.support.fakes import SHAPE
 from tests.support.label_studio import data_url, label_studio  # noqa: F401

@@ -15,8 +15,8 @@ from insightseg.files.journal import open_journal
 from insightseg.label_studio.annotations import decode
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.templates import template
+from insightseg_core.data.masks import Mask
 from insightseg_core.errors import ModelError
-from insightseg_core.masks import Mask
 from insightseg_core.memory.steering import Steering
 from insightseg_core.pipeline import Engine
 from tests.files.support import (

@@ -8,7 +8,7 @@ import pytest
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.remarks import left_out
 from insightseg.label_studio.templates import template
-from insightseg_core.regions import Suppression
+from insightseg_core.data.regions import Suppression
 from tests.files.support import UNWANTED, WANTED, regions_in, stored, write
 from tests.support.fakes import BLUE, PINK, RED, SHAPE, draw
 

@@ -8,10 +8,10 @@ import pytest
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.results import encode
 from insightseg.label_studio.templates import template
-from insightseg_core.corrections import Kind
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.regions import Prediction
 from insightseg_core.memory.steering import Steering
 from insightseg_core.pipeline import Engine
-from insightseg_core.regions import Prediction
 from tests.files.support import UNWANTED, WANTED, coco, counts_in, scene, scenes, stored, teach_set, write
 from tests.support.fakes import SHAPE, draw, region
 from tests.vlm.loopback import Http
@@ -29,7 +29,7 @@ def episodes():
 
 def lessons():
     edits = (edit for episode in episodes().values() for edit in episode.corrections)
-    return [edit.kind for edit in edits if edit.kind is not Kind.BOUNDARY]
+    return [edit.kind for edit in edits if edit.kind is not CorrectionKind.BOUNDARY]
 
 
 def labelled(run):
@@ -50,7 +50,7 @@ def test_a_second_run_changes_nothing_even_under_other_names(run):
 
 def test_changed_labels_replace_what_an_image_taught(run):
     run("learn", *teach_set())
-    assert (labelled(run), lessons()) == (1, [Kind.FALSE] * 6)
+    assert (labelled(run), lessons()) == (1, [CorrectionKind.FALSE] * 6)
     write("teach.json", coco(scenes("teach", 6), boxes=[WANTED, UNWANTED]))
     assert "6 with changed labels" in run("learn", "teach", "teach.json").out
     assert (labelled(run), lessons(), len(episodes())) == (2, [], 6)
@@ -225,7 +225,7 @@ def test_a_label_studio_export_teaches_what_people_reviewed(run):
         task(9, "/data/upload/3/0a1b2c3d-6.png"),
     ]
     assert "6 new" in run("learn", "teach", write("export.json", tasks)).out
-    assert (labelled(run), lessons()) == (1, [Kind.FALSE] * 6)
+    assert (labelled(run), lessons()) == (1, [CorrectionKind.FALSE] * 6)
     assert {episode.origin.teacher for episode in episodes().values()} == {"user 4"}
     assert "6 already known" in run("learn", "teach", "export.json").out
 

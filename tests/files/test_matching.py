@@ -1,7 +1,7 @@
 import pytest
 
 from insightseg_core.errors import InputError
-from insightseg_core.labelled import ImageFolder
+from insightseg_core.formats.labelled import ImageFolder
 
 
 def match(tmp_path, files, names):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from insightseg_core.masks import Mask
+from insightseg_core.data.masks import Mask
 from tests.files.support import WANTED, coco, counts_in, regions_in, run_capped, scene, scenes, stored, write
 from tests.support.fakes import RED, SHAPE, draw
 from tests.support.needs import shared
@@ -150,7 +150,7 @@ def test_files_past_a_limit_are_refused_unread(run):
 
 def test_ten_times_the_images_take_no_more_memory(run, monkeypatch):
     """Each prediction's masks take over 100 kB, so keeping them would show."""
-    monkeypatch.setattr("insightseg_core.perception.cache._RAM_BYTES", 2**20)
+    monkeypatch.setattr("insightseg_core.models.cache._RAM_BYTES", 2**20)
     peaks = []
     for start, count in ((0, 1), (10, 8), (100, 80)):
         for seed in range(start, start + count):

@@ -2,8 +2,8 @@ import pytest
 
 from insightseg.label_studio.config import Tool, parse_config
 from insightseg.label_studio.templates import template, with_labels
+from insightseg_core.data.policy import Rule
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Rule
 from tests.label_studio import configs
 from tests.label_studio.configs import combined, view
 from tests.support.needs import ROOT

@@ -5,9 +5,9 @@ import pytest
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.export import ExportedTask, import_task, local_files_url, locate, read_export
 from insightseg.label_studio.templates import template
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.errors import InputError
-from insightseg_core.masks import Mask
-from insightseg_core.regions import Prediction, Region
 from tests.label_studio.web import png
 from tests.support.label_studio import label_studio  # noqa: F401
 

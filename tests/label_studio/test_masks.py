@@ -14,8 +14,8 @@ from PIL import Image
 
 from insightseg.label_studio.bitmask import from_bitmask, to_bitmask
 from insightseg.label_studio.brush import from_brush, to_brush
+from insightseg_core.data.masks import Mask
 from insightseg_core.errors import InputError
-from insightseg_core.masks import Mask
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 shapes = array_shapes(min_dims=2, max_dims=2, max_side=40)

@@ -10,11 +10,11 @@ from insightseg.label_studio.annotations import decode, id_prefixes
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.results import MAX_OUTLINED, MAX_PAINTED, encode
 from insightseg.label_studio.templates import template
-from insightseg_core.corrections import Kind, find_corrections
+from insightseg_core.data.corrections import CorrectionKind, find_corrections
+from insightseg_core.data.limits import MAX_REGIONS
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Prediction, Region, Suppression
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.limits import MAX_REGIONS
-from insightseg_core.masks import Mask
-from insightseg_core.regions import Prediction, Region, Suppression
 from tests.label_studio.configs import SAM, beside, combined
 
 SHAPE = (200, 300)
@@ -135,7 +135,7 @@ def test_an_edit_is_found_although_its_origin_says_prediction():
     edited = Prediction(SHAPE, (Region("red", disc(70, 80, 50) - box(0, 0, 300, 60)), PREDICTION.regions[1]))
     result = [{**e, "origin": "prediction"} for e in sent(edited)]
     corrections = find_corrections(SHAPE, encode(PREDICTION, BRUSH, "p").shown.regions, decode(result, BRUSH, SHAPE))
-    assert Kind.PART_ERASED in {correction.kind for correction in corrections}
+    assert CorrectionKind.PART_ERASED in {correction.kind for correction in corrections}
 
 
 def specks(labels):

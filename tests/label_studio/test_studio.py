@@ -22,8 +22,8 @@ from insightseg.studio.children import choose_port
 from insightseg.studio.photos import SAMPLE_LABELS, for_browser
 from insightseg.studio.state import Imported, State
 from insightseg.studio.workspace import Workspace
+from insightseg_core.data.images import SUFFIXES, decode_picture, read_picture
 from insightseg_core.errors import InputError
-from insightseg_core.images import SUFFIXES, decode_picture, read_picture
 from tests.support.fakes import RED, draw
 from tests.support.label_studio import eventually, label_studio, studio_home  # noqa: F401
 from tests.support.needs import ROOT, shared

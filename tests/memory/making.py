@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from insightseg_core.arrays import unit
-from insightseg_core.corrections import Kind, find_corrections
-from insightseg_core.episodes import Episode, Origin
-from insightseg_core.guidelines import Policy
-from insightseg_core.images import Picture, encode_jpeg
-from insightseg_core.masks import Mask
-from insightseg_core.memory.model import Directive, Learned, Lesson
-from insightseg_core.regions import Prediction, Region, Suppression
+from insightseg_core.data.arrays import unit
+from insightseg_core.data.corrections import CorrectionKind, find_corrections
+from insightseg_core.data.episodes import Episode, Origin
+from insightseg_core.data.images import Picture, encode_jpeg
+from insightseg_core.data.insights import Directive, Lesson
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.policy import Policy
+from insightseg_core.data.regions import Prediction, Region, Suppression
+from insightseg_core.memory.model import Learned
 
 SHAPE = (48, 96)
 LEFT, RIGHT = (4, 4, 36, 44), (56, 4, 92, 44)
@@ -91,7 +92,7 @@ def make(
             encode_jpeg(shown.crop(edit.mask.xyxy)),
         )
         for index, edit in enumerate(corrections)
-        if edit.kind is not Kind.BOUNDARY
+        if edit.kind is not CorrectionKind.BOUNDARY
     )
     no_candidates = {"cause_correction": np.zeros(0, np.int32), "vectors": vector(key)[None]}
     evidence = {"regions": no_candidates, "pixels": {"grid": shown.pixels[::8, ::8]}}

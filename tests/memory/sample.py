@@ -6,9 +6,9 @@ from insightseg.jobs.model import Job, Priority
 from insightseg.jobs.queue import Queue
 from insightseg.service.projects import Projects
 from insightseg.service.schema import migrate, served
-from insightseg_core.episodes import Source
+from insightseg_core.data.episodes import Source
+from insightseg_core.data.regions import Prediction
 from insightseg_core.memory.steering import Steering
-from insightseg_core.regions import Prediction
 from tests.memory.making import POSTERS, RIDERS, SHAPE, added, deleted, make, picture, redrawn, region, teach
 
 

@@ -1,7 +1,7 @@
 import json
 
+from insightseg_core.data.insights import InsightState
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import State
 from tests.memory.making import POSTERS, RIDERS, added, deleted, insight, redrawn, teach, view
 from tests.memory.sample import attach_project
 
@@ -30,14 +30,14 @@ def test_steering_an_insight(run, memory):
     run("insights", "edit", riders.id, "No cyclists.")
     run("insights", "merge", riders.id, posters.id)
     run("insights", "retire", posters.id)
-    assert [(each.text, each.state) for each in memory.snapshot().insights] == [("No cyclists.", State.RETIRED)]
+    assert [(each.text, each.state) for each in memory.snapshot().insights] == [("No cyclists.", InsightState.RETIRED)]
     assert "restore it instead" in run("insights", "approve", riders.id, status=1)
     assert "at least 4 characters" in run("insights", "show", riders.id[:3], status=1)
     run("insights", "split", riders.id)
     run("insights", "restore", posters.id)
-    assert [each.state for each in memory.snapshot().insights] == [State.RETIRED, State.ACTIVE]
+    assert [each.state for each in memory.snapshot().insights] == [InsightState.RETIRED, InsightState.ACTIVE]
     assert "no insight 'abcdef'" in run("insights", "retire", posters.id, "abcdef", status=1)
-    assert insight(memory, posters.id).state is State.ACTIVE
+    assert insight(memory, posters.id).state is InsightState.ACTIVE
 
 
 def test_a_team_leads_controls(run, database):
@@ -55,7 +55,11 @@ def test_a_team_leads_controls(run, database):
 
     for command in ["resume"], ["include", "ben"], ["retry"]:
         run("insights", *command, *flag)
-    assert [each.state for each in memory.snapshot().insights] == [State.ACTIVE, State.ACTIVE, State.PENDING]
+    assert [each.state for each in memory.snapshot().insights] == [
+        InsightState.ACTIVE,
+        InsightState.ACTIVE,
+        InsightState.PENDING,
+    ]
     run("insights", "approve", memory.snapshot().insights[-1].id, *flag)
     run("insights", "require-approval", "off", *flag)
     assert "1 learn, 1 predict" in run("insights", "status", *flag)

@@ -13,8 +13,8 @@ from sqlalchemy import event, text
 
 from insightseg.jobs import model as jobs
 from insightseg.service import schema as service
+from insightseg_core.data.policy import Policy
 from insightseg_core.errors import InputError, StoreError
-from insightseg_core.guidelines import Policy
 from insightseg_core.memory import schema
 from insightseg_core.memory.database import FILE_NAME, Database
 from insightseg_core.memory.memory import Memory

@@ -1,4 +1,4 @@
-from insightseg_core.episodes import Source
+from insightseg_core.data.episodes import Source
 from insightseg_core.memory.disagreements import find_disagreements
 from insightseg_core.memory.steering import Steering
 from tests.memory.making import RIDERS, added, deleted, make, redrawn, region, teach

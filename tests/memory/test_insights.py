@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from insightseg_core.corrections import Kind
-from insightseg_core.episodes import Source
-from insightseg_core.memory.model import State
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.episodes import Source
+from insightseg_core.data.insights import InsightState
+from insightseg_core.data.regions import Region, Suppression
 from insightseg_core.memory.steering import Steering
-from insightseg_core.regions import Region, Suppression
 from tests.memory.making import (
     LEFT,
     POSTERS,
@@ -38,11 +38,11 @@ def test_lessons_group_by_meaning_within_one_label_and_kind(memory):
         make("f", 6, [region("car")], [region("person")]),
     )
     assert [(each.kind, each.label, each.previous_label, each.lessons) for each in found] == [
-        (Kind.FALSE, "person", None, 2),
-        (Kind.FALSE, "person", None, 1),
-        (Kind.FALSE, "car", None, 1),
-        (Kind.MISSED, "person", None, 1),
-        (Kind.RELABELLED, "person", "car", 1),
+        (CorrectionKind.FALSE, "person", None, 2),
+        (CorrectionKind.FALSE, "person", None, 1),
+        (CorrectionKind.FALSE, "car", None, 1),
+        (CorrectionKind.MISSED, "person", None, 1),
+        (CorrectionKind.RELABELLED, "person", "car", 1),
     ]
     riders = found[0]
     assert (riders.text, riders.rule, riders.reasons) == (RIDERS, "No cyclists.", ("on a bike",))
@@ -126,19 +126,20 @@ def test_an_insight_goes_stale_and_comes_back_by_restore_or_by_lessons_from_thre
         teach(memory, *made)
         return insight(memory, found.id).state
 
-    assert state_after(*(unseen(f"u{n}", n, found.id) for n in range(1, 20))) is State.ACTIVE
-    assert state_after(*(redrawn(f"r{n}", n, found.id) for n in range(20, 24))) is State.ACTIVE
-    assert state_after(redrawn("r24", 24, found.id)) is State.STALE
+    assert state_after(*(unseen(f"u{n}", n, found.id) for n in range(1, 20))) is InsightState.ACTIVE
+    assert state_after(*(redrawn(f"r{n}", n, found.id) for n in range(20, 24))) is InsightState.ACTIVE
+    assert state_after(redrawn("r24", 24, found.id)) is InsightState.STALE
     Steering(memory).restore(found.id)
-    assert state_after(*(redrawn(f"r{n}", n, found.id) for n in (25, 26))) is State.ACTIVE
-    assert state_after(redrawn("r27", 27, found.id)) is State.STALE
-    assert state_after(deleted("robot", 28, source=Source.SUPERVISOR)) is State.STALE
-    assert state_after(deleted("slip", 29), make("two slips", 30, [region(), region(box=RIGHT)])) is State.STALE
-    assert state_after(deleted("b", 31)) is State.ACTIVE
+    assert state_after(*(redrawn(f"r{n}", n, found.id) for n in (25, 26))) is InsightState.ACTIVE
+    assert state_after(redrawn("r27", 27, found.id)) is InsightState.STALE
+    assert state_after(deleted("robot", 28, source=Source.SUPERVISOR)) is InsightState.STALE
+    assert state_after(deleted("slip", 29), make("two slips", 30, [region(), region(box=RIGHT)])) is InsightState.STALE
+    assert state_after(deleted("b", 31)) is InsightState.ACTIVE
 
 
 @pytest.mark.parametrize(
-    ("taught_by", "state", "overruled"), [(Source.PERSON, State.ACTIVE, 0), (Source.SUPERVISOR, State.STALE, 4)]
+    ("taught_by", "state", "overruled"),
+    [(Source.PERSON, InsightState.ACTIVE, 0), (Source.SUPERVISOR, InsightState.STALE, 4)],
 )
 def test_the_supervisor_overrules_only_its_own_insights(memory, taught_by, state, overruled):
     (found,) = teach(memory, deleted("a", 0, source=taught_by))
@@ -155,7 +156,7 @@ def test_on_one_image_ground_truth_outranks_people_and_people_the_supervisor(mem
     assert counting(deleted("ann", 2, image="x"), deleted("ben", 3, image="x")) == ["ann", "ben"]
     trees = make("trees", 4, image="x", labels=("tree",))
     assert counting(added("truth", 1, image="x", ground_truth=True), trees) == ["truth", "trees"]
-    assert [each.kind for each in memory.snapshot().insights] == [Kind.MISSED]
+    assert [each.kind for each in memory.snapshot().insights] == [CorrectionKind.MISSED]
     memory.retract("truth")
     assert counting() == ["ann", "ben", "trees"]
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from insightseg.service.erasing import purge_image
-from insightseg_core.arrays import pack
-from insightseg_core.episodes import Origin, Review, Source
-from insightseg_core.guidelines import Policy
+from insightseg_core.data.arrays import pack
+from insightseg_core.data.episodes import Origin, Source, Submission
+from insightseg_core.data.insights import InsightState
+from insightseg_core.data.policy import Policy
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import State
 from insightseg_core.memory.steering import Steering
 from insightseg_core.memory.transfer import export_memory, import_memory
 from tests.memory.test_transfer import rewrite
@@ -32,7 +32,7 @@ def engine(tmp_path):
 def review(engine, memory, seed, boxes, *, served=True, source=Source.PERSON):
     origin = Origin(f"e{seed}", seed, "ann", source, str(seed))
     shown = engine.predict(scene(seed), POLICY, memory) if served else None
-    engine.learn(Review(origin, scene(seed), POLICY, tuple(region("person", box) for box in boxes), shown), memory)
+    engine.learn(Submission(origin, scene(seed), POLICY, tuple(region("person", box) for box in boxes), shown), memory)
 
 
 def teach(engine, memory, seeds=range(4)):
@@ -82,10 +82,10 @@ def test_when_the_policy_flips_the_old_insight_goes_stale(engine, memory, served
     (found,) = teach(engine, memory, range(8))
     for seed in range(10, 18):
         review(engine, memory, seed, [WALKER, RIDER], served=served)
-    assert (memory.snapshot().insights[0].id, memory.snapshot().insights[0].state) == (found.id, State.STALE)
+    assert (memory.snapshot().insights[0].id, memory.snapshot().insights[0].state) == (found.id, InsightState.STALE)
     assert not suppresses(engine, memory)
     Steering(memory).restore(found.id)
-    assert memory.snapshot().insights[0].state is State.ACTIVE
+    assert memory.snapshot().insights[0].state is InsightState.ACTIVE
 
 
 def test_one_slip_does_not_bring_back_an_overruled_insight(engine, memory):
@@ -108,7 +108,7 @@ def test_evidence_in_an_older_releases_arrays_is_read_past_and_then_recomputed(e
         patch.setattr(memory, "outdated", lambda _: [])
         for seed in range(5):
             image = picture((RED, WALKER), seed=seed) if seed else scene(seed)
-            engine.learn(Review(Origin(f"e{seed}", seed), image, POLICY, (region("person", WALKER),)), memory)
+            engine.learn(Submission(Origin(f"e{seed}", seed), image, POLICY, (region("person", WALKER),)), memory)
     (found,) = memory.snapshot().insights
     assert "older release" in caplog.text
     assert suppresses(engine, memory)
@@ -133,7 +133,7 @@ def test_the_supervisor_cannot_make_a_persons_insight_stale(engine, memory):
     teach(engine, memory)
     for seed in range(10, 16):
         review(engine, memory, seed, [WALKER, RIDER], served=False, source=Source.SUPERVISOR)
-    assert memory.snapshot().insights[0].state is State.ACTIVE
+    assert memory.snapshot().insights[0].state is InsightState.ACTIVE
 
 
 def test_a_purge_drops_the_cached_features(engine, memory, tmp_path):

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from insightseg_core.episodes import Source
+from insightseg_core.data.episodes import Source
+from insightseg_core.data.regions import Suppression
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.steering import Steering
-from insightseg_core.regions import Suppression
 from tests.memory.making import LEFT, POSTERS, RIDERS, RIGHT, added, deleted, make, region, teach, view
 
 SENTENCES = [RIDERS, f"{RIDERS}, a bicycle", f"{RIDERS}, a horse", POSTERS, f"{POSTERS}, torn"]

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from sqlalchemy import insert, select
 
+from insightseg_core.data.insights import InsightState
 from insightseg_core.errors import InputError
 from insightseg_core.memory import schema
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.memory import Memory, list_memories
-from insightseg_core.memory.model import State
 from insightseg_core.memory.steering import Steering, find_insight
 from insightseg_core.memory.transfer import export_memory, import_memory
 from tests.memory.making import POSTERS, RIDERS, Made, added, deleted, insight, picture, teach, view
@@ -25,10 +25,10 @@ def test_each_decision_reaches_the_next_snapshot_of_another_process(stored):
     steering, elsewhere = Steering(stored), Memory(stored.database)
     first = elsewhere.snapshot().digest
     steering.edit(found.id[:5], "  Never label\ncyclists. ")
-    assert states(elsewhere) == {"Never label cyclists.": State.ACTIVE}
+    assert states(elsewhere) == {"Never label cyclists.": InsightState.ACTIVE}
     edited = elsewhere.snapshot().digest
     steering.retire(found.id)
-    assert states(elsewhere) == {"Never label cyclists.": State.RETIRED}
+    assert states(elsewhere) == {"Never label cyclists.": InsightState.RETIRED}
     assert len({first, edited, elsewhere.snapshot().digest}) == 3
     steering.restore(found.id)
     steering.edit(found.id, "")
@@ -42,7 +42,7 @@ def test_a_merge_keeps_the_first_and_can_be_undone(memory):
     before = view(memory)
     steering.merge(posters.id, [riders.id])
     merged = insight(memory, riders.id)
-    assert (merged.id, merged.text, merged.state) == (posters.id, POSTERS, State.ACTIVE)
+    assert (merged.id, merged.text, merged.state) == (posters.id, POSTERS, InsightState.ACTIVE)
     assert (merged.lessons, len(merged.anchors), memory.snapshot().episodes[0].insight_of) == (2, 2, {0: posters.id})
     with pytest.raises(InputError, match="differ in label or kind"):
         steering.merge(posters.id, [far.id])
@@ -78,7 +78,7 @@ def test_decisions_survive(memory, event):
     else:
         again = deleted("a", 5, "Skip cyclists") if event == "new analysis" else deleted("a", 5, encoder="other")
         memory.relearn(again.episode.origin, again.learned)
-    assert states(memory) == states(Memory(memory.database)) == {"Edited.": State.RETIRED}
+    assert states(memory) == states(Memory(memory.database)) == {"Edited.": InsightState.RETIRED}
 
 
 def test_a_reworded_lesson_does_not_retire_the_insight_that_it_joins(memory):
@@ -86,7 +86,7 @@ def test_a_reworded_lesson_does_not_retire_the_insight_that_it_joins(memory):
     Steering(memory).retire(stand_in.id)
     again = deleted("b", 2, POSTERS)
     memory.relearn(again.episode.origin, again.learned)
-    assert states(memory) == {POSTERS: State.ACTIVE}
+    assert states(memory) == {POSTERS: InsightState.ACTIVE}
 
 
 def test_a_pause_loses_nothing(stored):
@@ -96,7 +96,7 @@ def test_a_pause_loses_nothing(stored):
     teach(stored, deleted("b", 2, POSTERS), deleted("a", 1.5))
     assert (stored.snapshot().digest, stored.controls().paused) == (before, True)
     Steering(stored).pause(False)
-    assert states(stored) == {RIDERS: State.ACTIVE, POSTERS: State.ACTIVE}
+    assert states(stored) == {RIDERS: InsightState.ACTIVE, POSTERS: InsightState.ACTIVE}
 
 
 def test_only_new_insights_wait_for_approval(memory):
@@ -106,13 +106,13 @@ def test_only_new_insights_wait_for_approval(memory):
     _, posters, far = teach(memory, deleted("b", 2), deleted("c", 3, POSTERS), added("d", 4))
     steering.require_approval()
     steering.approve(posters.id)
-    assert states(memory) == {RIDERS: State.ACTIVE, POSTERS: State.ACTIVE, far.text: State.PENDING}
+    assert states(memory) == {RIDERS: InsightState.ACTIVE, POSTERS: InsightState.ACTIVE, far.text: InsightState.PENDING}
     steering.require_approval(False)
-    assert set(states(memory).values()) == {State.ACTIVE}
+    assert set(states(memory).values()) == {InsightState.ACTIVE}
     *_, meanwhile = teach(memory, deleted("e", 5, "Leave out a statue"))
     steering.require_approval()
-    assert [text for text, state in states(memory).items() if state is not State.ACTIVE] == [far.text]
-    assert insight(memory, meanwhile.id).state is State.ACTIVE
+    assert [text for text, state in states(memory).items() if state is not InsightState.ACTIVE] == [far.text]
+    assert insight(memory, meanwhile.id).state is InsightState.ACTIVE
 
 
 @pytest.mark.parametrize("first", ["retracted before", "joined during a pause", "purged elsewhere"])
@@ -132,7 +132,7 @@ def test_decisions_survive_the_purge_of_their_first_image(memory, first, tmp_pat
     else:
         steering.purge(picture("a").digest)
     steering.pause(False)
-    assert (list(memory.origins()), states(memory)) == (["b"], {"Edited.": State.RETIRED})
+    assert (list(memory.origins()), states(memory)) == (["b"], {"Edited.": InsightState.RETIRED})
 
 
 def test_a_decision_holds_for_all_that_the_first_lesson_held_together(memory):
@@ -147,7 +147,7 @@ def test_a_decision_holds_for_all_that_the_first_lesson_held_together(memory):
     Steering(memory).retire(found.id)
     assert len(teach(memory, leaning("b", 2, 15), leaning("c", 3, -15))) == 1
     memory.retract("a")
-    assert states(memory) == {"Sentence b": State.RETIRED, "Sentence c": State.RETIRED}
+    assert states(memory) == {"Sentence b": InsightState.RETIRED, "Sentence c": InsightState.RETIRED}
 
 
 def test_a_split_gives_back_each_state_as_later_decisions_left_it(memory):
@@ -157,11 +157,11 @@ def test_a_split_gives_back_each_state_as_later_decisions_left_it(memory):
     steering.retire(riders.id)
     steering.merge(riders.id, [posters.id])
     steering.split(riders.id)
-    assert states(memory) == {RIDERS: State.RETIRED, "Edited.": State.ACTIVE}
+    assert states(memory) == {RIDERS: InsightState.RETIRED, "Edited.": InsightState.ACTIVE}
     steering.merge(posters.id, [riders.id])
     steering.restore(posters.id)
     steering.split(posters.id)
-    assert states(memory) == {RIDERS: State.ACTIVE, "Edited.": State.ACTIVE}
+    assert states(memory) == {RIDERS: InsightState.ACTIVE, "Edited.": InsightState.ACTIVE}
 
 
 def test_a_deleted_memory_leaves_nothing_and_another_process_sees_its_successor(stored):
@@ -175,7 +175,7 @@ def test_a_deleted_memory_leaves_nothing_and_another_process_sees_its_successor(
         assert {name for table in tables for name in connection.scalars(select(table.c.memory))} == {"other"}
     assert list_memories(stored.database) == ["other"]
     teach(stored, deleted("rider", 1, POSTERS))
-    assert (states(elsewhere), elsewhere.controls()) == ({POSTERS: State.ACTIVE}, Controls())
+    assert (states(elsewhere), elsewhere.controls()) == ({POSTERS: InsightState.ACTIVE}, Controls())
     assert list_memories(stored.database) == ["default", "other"]
 
 

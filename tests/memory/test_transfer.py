@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from insightseg_core.arrays import pack
-from insightseg_core.episodes import Origin, Review
+from insightseg_core.data.arrays import pack
+from insightseg_core.data.episodes import Origin, Submission
+from insightseg_core.data.images import Picture
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.policy import Policy, Rule
+from insightseg_core.data.regions import Prediction, Region
+from insightseg_core.data.submissions import build_episode
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.guidelines import Policy, Rule
-from insightseg_core.images import Picture
-from insightseg_core.masks import Mask
+from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.memory import records
 from insightseg_core.memory.archive import MANIFEST
 from insightseg_core.memory.markdown import to_markdown
@@ -19,8 +22,6 @@ from insightseg_core.memory.memory import Memory, list_memories
 from insightseg_core.memory.model import Learned
 from insightseg_core.memory.steering import Steering
 from insightseg_core.memory.transfer import export_memory, import_memory
-from insightseg_core.regions import Prediction, Region
-from insightseg_core.reviews import build_episode
 from tests.memory.making import POSTERS, RIDERS, added, deleted, picture, teach, view
 from tests.memory.sample import fill
 
@@ -109,7 +110,7 @@ def test_an_image_of_many_long_thin_regions_moves(memory, tmp_path):
     shape = (1344, 1344)
     lines = [Region("Wire", Mask.from_dense(np.eye(1344, k=k, dtype=bool))) for k in range(-240, 240, 4)]
     image = Picture("wires.png", "0" * 64, shape, np.zeros((*shape, 3), np.uint8))
-    episode = build_episode(Review(Origin("a", 1), image, Policy(("Wire",)), tuple(lines)), Prediction(shape))
+    episode = build_episode(Submission(Origin("a", 1), image, Policy(("Wire",)), tuple(lines)), Prediction(shape))
     memory.save(episode, Learned("test", (), {}))
     export_memory(memory, tmp_path / "m.zip")
     assert import_memory(target := Memory(memory.database, "target"), tmp_path / "m.zip") == 1
@@ -152,5 +153,8 @@ def test_markdown_reads_back_as_rules_of_each_label_and_text_stays_text(memory):
     *_, retired = teach(memory, deleted("a", 1), deleted("b", 2, odd, "car"), deleted("c", 3, POSTERS))
     Steering(memory).retire(retired.id)
     markdown = to_markdown(memory.snapshot().insights)
-    assert Policy.of(["person", "car"], markdown).rules == (Rule(odd.replace("\n", " "), "car"), Rule(RIDERS, "person"))
+    assert parse_policy(["person", "car"], markdown).rules == (
+        Rule(odd.replace("\n", " "), "car"),
+        Rule(RIDERS, "person"),
+    )
     assert not [tag for tag in ("<script", "<a", "<em", "<code") if tag in MarkdownIt().render(markdown)]

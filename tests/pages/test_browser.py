@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from insightseg_core.episodes import Origin, Review
-from insightseg_core.guidelines import Policy
+from insightseg_core.data.episodes import Origin, Submission
+from insightseg_core.data.policy import Policy
 from insightseg_core.memory.memory import Memory
 from tests.memory.making import POSTERS, RIDERS, added, deleted, redrawn, teach
 from tests.memory.sample import attach_project
@@ -42,7 +42,7 @@ def test_reading_and_retiring_an_insight_changes_the_next_prediction(page, engin
 
     for seed in range(6):
         origin, served = Origin(f"e{seed}", seed, "ann", task=str(seed)), engine.predict(scene(seed), policy, memory)
-        engine.learn(Review(origin, scene(seed), policy, (region("person", walker),), served), memory)
+        engine.learn(Submission(origin, scene(seed), policy, (region("person", walker),), served), memory)
     (found,) = memory.snapshot().insights
     page.goto("/")
     page.get_by_role("link", name="team").click()

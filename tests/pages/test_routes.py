@@ -4,8 +4,8 @@ from sqlalchemy import select
 
 from insightseg.pages.chart import edits_chart
 from insightseg.service.schema import served
-from insightseg_core.episodes import Source
-from insightseg_core.memory.model import State
+from insightseg_core.data.episodes import Source
+from insightseg_core.data.insights import InsightState
 from tests.memory.making import RIDERS, deleted, make, picture, teach, view
 from tests.memory.sample import attach_project, fill, note_served
 
@@ -66,7 +66,7 @@ def test_only_a_post_from_the_page_itself_changes_a_memory(http, memory):
     retire = f"/memories/team/insights/{found.id}/retire"
     assert http.get(retire).status_code == 405
     assert http.post(retire, headers={"Origin": "https://elsewhere.example"}).status_code == 403
-    assert memory.snapshot().insights[0].state is State.ACTIVE
+    assert memory.snapshot().insights[0].state is InsightState.ACTIVE
 
 
 def test_a_purge_drops_the_served_predictions_too(http, memory):

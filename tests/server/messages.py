@@ -6,7 +6,7 @@ from insightseg.label_studio.annotations import decode
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.results import encode
 from insightseg.label_studio.templates import template
-from insightseg_core.regions import Prediction
+from insightseg_core.data.regions import Prediction
 from tests.support.fakes import PINK, RED, SHAPE, draw, region
 from tests.support.label_studio import data_url
 

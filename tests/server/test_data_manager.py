@@ -8,7 +8,7 @@ from insightseg.jobs.model import Priority
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.export import import_task
 from insightseg.service import posting
-from insightseg_core.regions import Prediction
+from insightseg_core.data.regions import Prediction
 from tests.server.messages import CONFIG, WANTED, boxes, drawn, scene
 from tests.server.test_background import BOTH, settle
 from tests.support.fakes import SHAPE, region

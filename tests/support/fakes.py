@@ -14,15 +14,15 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from insightseg_core.arrays import unit
-from insightseg_core.images import decode_picture, resize
-from insightseg_core.masks import Mask
-from insightseg_core.perception.cache import Cache
-from insightseg_core.perception.models import Models
-from insightseg_core.perception.perception import Perception
-from insightseg_core.perception.segmenter import CANVAS
+from insightseg_core.data.arrays import unit
+from insightseg_core.data.images import decode_picture, resize
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Region
+from insightseg_core.models.cache import Cache
+from insightseg_core.models.catalogue import Models
+from insightseg_core.models.perception import Perception
+from insightseg_core.models.segmenter import CANVAS
 from insightseg_core.pipeline import Engine
-from insightseg_core.regions import Region
 from tests.support.needs import CACHE
 
 RED, PINK, ORANGE = (220, 30, 30), (250, 130, 220), (250, 150, 20)

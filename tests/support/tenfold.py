@@ -19,8 +19,8 @@ from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.results import encode
 from insightseg.label_studio.templates import template
 from insightseg.service.service import Service
-from insightseg_core.coco import write_coco
-from insightseg_core.regions import Prediction
+from insightseg_core.data.regions import Prediction
+from insightseg_core.formats.coco import write_coco
 from insightseg_core.settings import EngineSettings
 from tests.server import messages
 from tests.support.fakes import GREEN, RED, draw, fake_perception, region

@@ -2,10 +2,10 @@
 
 import time
 
-from insightseg_core.episodes import Origin, Review
-from insightseg_core.guidelines import Policy
-from insightseg_core.masks import Mask
-from insightseg_core.regions import Prediction
+from insightseg_core.data.episodes import Origin, Submission
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Prediction
+from insightseg_core.guidelines.reading import parse_policy
 from tests.support import fakes
 from tests.support.fakes import BLUE, GREEN, PINK, RED
 
@@ -14,7 +14,7 @@ SHAPE = (192, 256)
 WALKER, POSTER, CAR, BAG = (20, 40, 70, 160), (100, 20, 150, 100), (170, 110, 240, 170), (70, 110, 95, 150)
 STREET = (RED, WALKER), (PINK, POSTER), (BLUE, CAR), (GREEN, BAG)
 RULES = "- Leave out people on posters.\n- A carried bag belongs to its person."
-POLICY = Policy.of(["Person", "Car"], RULES)
+POLICY = parse_policy(["Person", "Car"], RULES)
 LESSON = "Do not label a figure on a pink poster as Person."
 
 
@@ -42,7 +42,7 @@ def review(served, submitted, seed=0, note="", things=STREET):
     before = tuple(fakes.region("Person", box, SHAPE, note="" if box in submitted else note) for box in served)
     after = tuple(fakes.region("Person", box, SHAPE) for box in submitted)
     origin = Origin(f"annotation-{seed}", time.time(), "annotator-7", task=f"task-{seed}")
-    return Review(origin, street(seed, things), POLICY, after, Prediction(SHAPE, before))
+    return Submission(origin, street(seed, things), POLICY, after, Prediction(SHAPE, before))
 
 
 def covers(region, *boxes):

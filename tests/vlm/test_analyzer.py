@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from insightseg_core.agents.vlm.errors import VlmMalformedError, VlmRefusalError, VlmUnavailableError
-from insightseg_core.corrections import Kind
-from insightseg_core.episodes import Source
-from insightseg_core.guidelines import Policy
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.episodes import Source
+from insightseg_core.guidelines.reading import parse_policy
 from tests.vlm.loopback import Ending, Http
 from tests.vlm.scenes import CAR, LESSON, POLICY, POSTER, WALKER, are, lesson, review, street
 
@@ -42,7 +42,7 @@ def test_each_directive_lands_on_its_own_correction_and_the_rest_stay_plain(serv
     server.script("analyst", about_the_deletion)
     engine.learn(review([POSTER], [CAR], note="an advert"), memory)
     texts = {insight.kind: insight.text for insight in memory.snapshot().insights}
-    assert texts[Kind.FALSE] == LESSON and texts[Kind.MISSED] not in ("", LESSON)
+    assert texts[CorrectionKind.FALSE] == LESSON and texts[CorrectionKind.MISSED] not in ("", LESSON)
 
 
 @pytest.mark.parametrize("submitted", [WALKER, NUDGED])
@@ -53,7 +53,7 @@ def test_an_approval_or_a_boundary_edit_costs_no_call(server, build, memory, sub
 
 def test_a_long_guideline_still_takes_one_call(server, build, memory):
     filler = "\n".join(f"- Clause{n} says{n} word{n}." for n in range(80))
-    policy = Policy.of(["Person", "Car"], f"{filler}\n- Skip an advert.", {"Car": "Vans count too."})
+    policy = parse_policy(["Person", "Car"], f"{filler}\n- Skip an advert.", {"Car": "Vans count too."})
     build("gemini").learn(replace(review([POSTER], [], note="an advert"), policy=policy), memory)
     (call,) = server.calls
     texts = [rule["text"] for rule in call.data["rules"]]

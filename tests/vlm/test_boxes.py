@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from insightseg_core.agents.vlm.boxes import Convention, View
-from insightseg_core.images import Picture
+from insightseg_core.data.images import Picture
 
 
 def picture(height, width):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from insightseg_core.masks import Mask
+from insightseg_core.data.masks import Mask
 from tests.support.fakes import draw
 from tests.support.needs import ROOT
 from tests.vlm.loopback import Ending, Http

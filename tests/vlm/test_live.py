@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from insightseg_core.agents.vlm.errors import VlmMalformedError, VlmTruncatedError
-from insightseg_core.guidelines import Policy
+from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.memory.schema import vlm_usage
 from tests.vlm.scenes import CAR, POLICY, POSTER, WALKER, covers, review, street
 
@@ -19,7 +19,9 @@ def opted_in(variable):
 def test_gemini_follows_a_rule_places_boxes_and_writes_an_insight(build, memory, monkeypatch):
     monkeypatch.setenv("GEMINI_API_KEY", os.environ["LIVE_GEMINI_KEY"])
     engine = build(f"gemini:{os.environ.get('LIVE_GEMINI_MODEL', '')}", budget=0.5)
-    result = engine.refine(street(), Policy.of(["Block"], "A Block is a red or a blue rectangle, and no other colour."))
+    result = engine.refine(
+        street(), parse_policy(["Block"], "A Block is a red or a blue rectangle, and no other colour.")
+    )
     for box, wanted in ((WALKER, True), (CAR, True), (POSTER, False)):
         assert any(covers(region, box) for region in result.best.regions) == wanted
     assert result.best.usage.calls >= 2 and 0 < result.best.usage.cost < 0.5

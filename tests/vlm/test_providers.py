@@ -10,7 +10,7 @@ from insightseg import assembly
 from insightseg.settings import Settings
 from insightseg_core.agents.vlm.errors import VlmAuthError, VlmSetupError
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Policy
+from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.settings import EngineSettings
 from tests.support.fakes import fake_perception
 from tests.vlm.scenes import KEY, POLICY, POSTER, SHAPE, WALKER, are, review, seen, street
@@ -91,7 +91,7 @@ def test_the_schema_allows_only_the_numbers_that_were_given(server, engine):
 
 
 def test_hundreds_of_labels_are_listed_in_the_data_and_not_in_the_schema(server, build):
-    policy = Policy.of(f"Label {number}" for number in range(300))
+    policy = parse_policy(f"Label {number}" for number in range(300))
     server.script("worker", seen(WALKER, label="label 299"))
     assert [region.label for region in build("gemini").predict(street(), policy).regions] == ["Label 299"]
     assert len(server.calls[0].data["labels"]) == 300

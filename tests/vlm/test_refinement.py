@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from insightseg_core.agents.vlm.errors import VlmMalformedError, VlmRefusalError
-from insightseg_core.corrections import Kind
-from insightseg_core.episodes import Source
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.episodes import Source
 from tests.support.fakes import GREEN, RED, YELLOW
 from tests.vlm.loopback import CALL_COST, Ending
 from tests.vlm.scenes import BAG, CAR, POLICY, POSTER, WALKER, are, covers, issue, lesson, review, seen, street
@@ -62,7 +62,11 @@ def test_every_kind_of_fix_is_applied_and_teaches(server, engine, memory):
     assert [wanted["kind"] for wanted in server.of("locate")[0].data["wanted"]] == ["part_added"]
 
     insights = memory.snapshot().insights
-    assert {insight.kind for insight in insights} == {Kind.FALSE, Kind.RELABELLED, Kind.PART_ADDED}
+    assert {insight.kind for insight in insights} == {
+        CorrectionKind.FALSE,
+        CorrectionKind.RELABELLED,
+        CorrectionKind.PART_ADDED,
+    }
     assert {insight.sources for insight in insights} == {(Source.SUPERVISOR,)}
     assert "The bag is carried." in [edit["note"] for edit in server.of("analyst")[0].data["corrections"]]
 

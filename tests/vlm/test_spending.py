@@ -10,10 +10,10 @@ from insightseg.settings import Settings
 from insightseg.vlm import spent
 from insightseg_core.agents.vlm.errors import VlmBudgetError, VlmRefusalError
 from insightseg_core.agents.vlm.ledger import Account, Ledger, spent_by_image
-from insightseg_core.guidelines import Policy
+from insightseg_core.data.regions import Usage
+from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.schema import vlm_usage
-from insightseg_core.regions import Usage
 from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
 from tests.vlm.loopback import CALL_COST, Ending, Http
 from tests.vlm.scenes import POLICY, POSTER, WALKER, are, lesson, review, seen, street
@@ -66,7 +66,7 @@ def test_only_a_new_question_is_paid_for(server, build, memory):
         return engine.predict(street(), policy, memory).usage.calls
 
     assert [calls(), calls()] == [1, 0]
-    assert calls(Policy.of(POLICY.labels, "Another rule.")) == 1
+    assert calls(parse_policy(POLICY.labels, "Another rule.")) == 1
     assert calls(engine=build("gemini:another")) == 1
     engine.learn(review([WALKER], [WALKER], seed=1), memory)
     assert calls() == 0

@@ -12,24 +12,24 @@ from insightseg.pages.catalogue import Entry
 from insightseg.pages.chart import edits_chart
 from insightseg.service.overview import failed_jobs, waiting_jobs
 from insightseg.wording import count
+from insightseg_core.data.insights import Insight
 from insightseg_core.memory.disagreements import find_disagreements
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import Insight
-from insightseg_core.memory.snapshots import Account
+from insightseg_core.memory.snapshots import MemoryView
 
 
 def insight_json(insight: Insight) -> dict[str, Any]:
     return {**vars(insight), "anchors": len(insight.anchors), "sentence": insight.sentence}
 
 
-def print_insights(account: Account) -> None:
+def print_insights(account: MemoryView) -> None:
     for insight in account.snapshot.insights:
         subject = f"{insight.label} {words.mistake(insight)}"
         _print(f"{insight.id}  {insight.state:<7}  {subject}; {count(insight.lessons, 'lesson')}, {_use(insight)}")
         _print(f"    {insight.text}", style="bold")
 
 
-def print_insight(account: Account, insight: Insight) -> None:
+def print_insight(account: MemoryView, insight: Insight) -> None:
     _print(insight.text, style="bold")
     facts = [
         ("Id", insight.id),

@@ -18,13 +18,13 @@ from insightseg.files.workbench import read_policy, split_labels
 from insightseg.label_studio.annotations import decode_unfinished
 from insightseg.label_studio.export import ExportedTask, is_export, locate, match_renamed, read_export, unasked_labels
 from insightseg.wording import count
-from insightseg_core.coco import is_results, read_coco
+from insightseg_core.data.images import read_image_bytes
+from insightseg_core.data.limits import MAX_LABELS
+from insightseg_core.data.masks import Shape
+from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.guidelines import Policy, label_key
-from insightseg_core.images import read_image_bytes
-from insightseg_core.labelled import Example, ImageFolder, Truth
-from insightseg_core.limits import MAX_LABELS
-from insightseg_core.masks import Shape
+from insightseg_core.formats.coco import is_results, read_coco
+from insightseg_core.formats.labelled import Example, ImageFolder, Truth
 from insightseg_core.memory.controls import Controls
 
 MAX_ANNOTATION_BYTES = 2**30  # COCO's own training set takes 450 MiB

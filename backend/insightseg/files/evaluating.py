@@ -13,11 +13,11 @@ from rich.table import Table
 
 from insightseg.cli.terminal import out, plain, progress
 from insightseg.files.batch import Failures, OutputError, check_writable, replacing, writing
+from insightseg_core.data.policy import Policy
 from insightseg_core.evaluation.replay import Plan, replay
 from insightseg_core.evaluation.report import ARMS, MEASURES, SECTIONS, figure_text, render
 from insightseg_core.evaluation.statistics import analyse
-from insightseg_core.guidelines import Policy
-from insightseg_core.labelled import Example
+from insightseg_core.formats.labelled import Example
 from insightseg_core.pipeline import Engine
 
 _START = b'{\n "engine": '

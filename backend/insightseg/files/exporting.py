@@ -25,12 +25,12 @@ from insightseg.label_studio.fetch import FetchError, ImageFetcher
 from insightseg.label_studio.finished import file_names, finished_images
 from insightseg.label_studio.settings import LabelStudioSettings
 from insightseg.wording import count
-from insightseg_core.coco import unfinished_field, write_coco
+from insightseg_core.data.images import Picture, decode_picture
+from insightseg_core.data.policy import Policy, label_key
+from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Policy, label_key
-from insightseg_core.images import Picture, decode_picture
-from insightseg_core.labelled import Truth
-from insightseg_core.regions import Prediction
+from insightseg_core.formats.coco import unfinished_field, write_coco
+from insightseg_core.formats.labelled import Truth
 
 _DOWNLOADS = 4  # at a time
 

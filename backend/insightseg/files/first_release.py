@@ -10,9 +10,9 @@ from insightseg.cli.terminal import warn
 from insightseg.files.batch import writing
 from insightseg.files.per_image import Folders
 from insightseg.files.record import Record
-from insightseg_core.coco import read_coco
+from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InputError
-from insightseg_core.regions import Prediction
+from insightseg_core.formats.coco import read_coco
 
 # How its files start. Any other program that saves one lays it out otherwise.
 _COCO = b'{"info": {"description": "Pre-labelled by InsightSeg"},\n"licenses"'

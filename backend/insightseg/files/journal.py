@@ -13,7 +13,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from insightseg.files.batch import OutputError, writing
-from insightseg_core.regions import Prediction
+from insightseg_core.data.regions import Prediction
 
 
 class Journal:

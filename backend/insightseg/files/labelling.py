@@ -22,15 +22,15 @@ from insightseg.files.tasks_file import TasksFile
 from insightseg.files.workbench import Workbench
 from insightseg.vlm import vlm_concurrency
 from insightseg.wording import count
-from insightseg_core.coco import write_coco
-from insightseg_core.episodes import Source
+from insightseg_core.data.episodes import Source
+from insightseg_core.data.images import Picture, read_picture
+from insightseg_core.data.policy import Policy, label_key
+from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InsightSegError
-from insightseg_core.guidelines import Policy, label_key
-from insightseg_core.images import Picture, read_picture
-from insightseg_core.labelled import ImageFolder
+from insightseg_core.formats.coco import write_coco
+from insightseg_core.formats.labelled import ImageFolder
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.records import fingerprint
-from insightseg_core.regions import Prediction
 
 WRITER = "`label`"
 

@@ -14,11 +14,11 @@ from insightseg.files.batch import Failures, ahead, resumable
 from insightseg.files.workbench import Workbench
 from insightseg.wording import count
 from insightseg_core.agents.vlm.errors import VlmError
-from insightseg_core.episodes import Episode, Origin, Review
-from insightseg_core.guidelines import Policy
-from insightseg_core.images import Picture
-from insightseg_core.labelled import Example, Truth
-from insightseg_core.memory.model import State
+from insightseg_core.data.episodes import Episode, Origin, Submission
+from insightseg_core.data.images import Picture
+from insightseg_core.data.insights import InsightState
+from insightseg_core.data.policy import Policy
+from insightseg_core.formats.labelled import Example, Truth
 from insightseg_core.pipeline import Engine
 from insightseg_core.teaching import earlier_answers, teach
 
@@ -42,12 +42,12 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
         engine.warm(memory, policy, models=False)
 
     snapshot = memory.snapshot()
-    active = sum(insight.state is State.ACTIVE for insight in snapshot.insights)
+    active = sum(insight.state is InsightState.ACTIVE for insight in snapshot.insights)
     kinds = ", ".join(f"{number:,} {kind}" for kind, number in outcomes.items())
     out.print(f"Read {count(outcomes.total(), 'image')}{f': {kinds}' if kinds else ''}.")
     held = f"{count(len(snapshot.episodes), 'episode')} and {count(active, 'active insight')}"
     out.print(plain(f"The memory {memory.name} has {held}."))
-    if pending := sum(insight.state is State.PENDING for insight in snapshot.insights):
+    if pending := sum(insight.state is InsightState.PENDING for insight in snapshot.insights):
         warn(f"{count(pending, 'insight')} will steer predictions only once approved; see `insightseg insights list`")
     if memory.controls().paused:
         warn("learning is paused in this memory: these labels are stored, and will count once it is resumed")
@@ -59,7 +59,7 @@ def _teach(bench: Workbench, example: Example, chosen: Policy, picture: Picture,
     origin = Origin("", example.time or time.time(), example.teacher, task=plain(example.name))
     origin = replace(origin, ground_truth=example.ground_truth)
     truth = truth.under(policy)
-    review = Review(origin, picture, policy, truth.regions, None, truth.ignored, truth.points)
+    review = Submission(origin, picture, policy, truth.regions, None, truth.ignored, truth.points)
     earlier = [episode for episode, _ in earlier_answers(bench.memory, picture, policy)]
     if len(earlier) == 1 and _unchanged(bench.engine, earlier[0], review):
         return "already known"
@@ -68,7 +68,7 @@ def _teach(bench: Workbench, example: Example, chosen: Policy, picture: Picture,
     return "with changed labels or guidelines" if earlier else "new"
 
 
-def _unchanged(engine: Engine, stored: Episode, review: Review) -> bool:
+def _unchanged(engine: Engine, stored: Episode, review: Submission) -> bool:
     def essence(episode: Episode) -> tuple[object, ...]:
         regions, origin = (episode.submitted, episode.ignored), episode.origin
         marks = [Counter((r.label, r.mask, r.box_only, r.note) for r in group) for group in regions]

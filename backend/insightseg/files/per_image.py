@@ -14,11 +14,11 @@ from PIL import Image
 
 from insightseg.files.batch import OutputError
 from insightseg.files.record import Record
+from insightseg_core.data.images import Picture, encode_jpeg
+from insightseg_core.data.overlay import draw_overlay, label_colour
+from insightseg_core.data.polygons import outline
+from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InputError
-from insightseg_core.images import Picture, encode_jpeg
-from insightseg_core.outlines import outline
-from insightseg_core.overlay import draw_overlay, label_colour
-from insightseg_core.regions import Prediction
 
 
 @dataclass(frozen=True)

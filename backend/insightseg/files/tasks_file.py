@@ -12,10 +12,10 @@ from insightseg.label_studio.config import LabelConfig, parse_config
 from insightseg.label_studio.export import import_task, local_files_url
 from insightseg.label_studio.messages import TITLE
 from insightseg.label_studio.templates import template
-from insightseg_core.coco import write_array
+from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import read_guidelines
-from insightseg_core.regions import Prediction
+from insightseg_core.formats.coco import write_array
+from insightseg_core.guidelines.reading import read_guidelines
 
 
 def read_config(path: Path) -> LabelConfig:

@@ -15,8 +15,9 @@ from insightseg.cli.terminal import err, out, plain
 from insightseg.settings import Settings
 from insightseg.vlm import describe_usage, spent
 from insightseg.wording import count
+from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Policy, label_key, read_guidelines
+from insightseg_core.guidelines.reading import parse_policy, read_guidelines
 from insightseg_core.memory.memory import Memory
 from insightseg_core.pipeline import Engine
 
@@ -59,7 +60,7 @@ def split_labels(flag: str, known: Iterable[str] = ()) -> list[str]:
 
 
 def read_policy(labels: Iterable[str], guidelines: Path | None) -> Policy:
-    policy = Policy.of(labels, read_guidelines(guidelines) if guidelines else "")
+    policy = parse_policy(labels, read_guidelines(guidelines) if guidelines else "")
     if guidelines:
         scopes = Counter(rule.label or "every label" for rule in policy.rules)
         shares = ", ".join(f"{number:,} for {label}" for label, number in scopes.most_common(20))

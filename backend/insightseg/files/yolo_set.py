@@ -9,8 +9,8 @@ from PIL import Image
 
 from insightseg.files.per_image import Folders, bare, png, yolo_names
 from insightseg.files.record import Record
-from insightseg_core.images import Picture
-from insightseg_core.regions import Prediction
+from insightseg_core.data.images import Picture
+from insightseg_core.data.regions import Prediction
 
 VAL_SHARE = 0.2
 _PLAIN = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp"})  # it skips or misreads some files of every other kind

@@ -10,10 +10,10 @@ from typing import Any
 from insightseg.label_studio.config import REPORT_TAG, LabelConfig, Tool
 from insightseg.label_studio.remarks import annotators_words
 from insightseg.label_studio.shapes import has_area, is_rectangle, read_mask, to_pixels
+from insightseg_core.data.limits import MAX_PIXELS, check_regions
+from insightseg_core.data.masks import Mask, Shape
+from insightseg_core.data.regions import KeyPoint, Region
 from insightseg_core.errors import InputError, LimitError
-from insightseg_core.limits import MAX_PIXELS, check_regions
-from insightseg_core.masks import Mask, Shape
-from insightseg_core.regions import KeyPoint, Region
 
 Entries = Sequence[Mapping[str, Any]]
 

@@ -8,8 +8,8 @@ import zlib
 import numpy as np
 from PIL import PngImagePlugin
 
+from insightseg_core.data.masks import Mask, Shape
 from insightseg_core.errors import InputError
-from insightseg_core.masks import Mask, Shape
 
 
 def to_bitmask(mask: Mask) -> str:

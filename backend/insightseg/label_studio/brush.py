@@ -8,8 +8,8 @@ Both directions work on runs, so that the cost follows the region and not the im
 import numpy as np
 from numpy.typing import NDArray
 
+from insightseg_core.data.masks import Mask, Shape
 from insightseg_core.errors import InputError
-from insightseg_core.masks import Mask, Shape
 
 _WIDTHS = np.array([3, 4, 8, 16])
 _LONGEST = 1 << 16

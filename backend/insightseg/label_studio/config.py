@@ -11,8 +11,9 @@ from typing import Any
 
 from lxml import etree
 
+from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import Policy, label_key
+from insightseg_core.guidelines.reading import parse_policy
 
 REPORT_TAG = "insightseg"
 """A `<TextArea>` of this name shows what a prediction left out."""
@@ -74,7 +75,7 @@ class LabelConfig:
         return self.meanings.get((control, stored)) or next(alike, None)
 
     def policy(self, instructions: str = "") -> Policy:
-        return Policy.of(self.labels, instructions, {label: output.hint for label, output in self.outputs.items()})
+        return parse_policy(self.labels, instructions, {label: output.hint for label, output in self.outputs.items()})
 
     @property
     def lost_in_export(self) -> list[str]:

@@ -7,8 +7,8 @@ from urllib.parse import unquote_to_bytes
 import httpx
 
 from insightseg.label_studio.addresses import AddressGuard
+from insightseg_core.data.limits import MAX_IMAGE_BYTES
 from insightseg_core.errors import InputError, InsightSegError, LimitError
-from insightseg_core.limits import MAX_IMAGE_BYTES
 
 MAX_SECONDS = 90
 MAX_REDIRECTS = 5

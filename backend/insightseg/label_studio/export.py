@@ -15,12 +15,12 @@ from insightseg.label_studio.download import read_data_url
 from insightseg.label_studio.messages import Annotation, Task, prediction_entry
 from insightseg.label_studio.results import encode
 from insightseg.label_studio.shapes import has_area
+from insightseg_core.data.images import SUFFIXES
+from insightseg_core.data.masks import Shape
+from insightseg_core.data.policy import label_key, labels_on_offer
+from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import label_key, labels_on_offer
-from insightseg_core.images import SUFFIXES
-from insightseg_core.labelled import ImageFolder
-from insightseg_core.masks import Shape
-from insightseg_core.regions import Prediction, Region
+from insightseg_core.formats.labelled import ImageFolder
 
 _UPLOAD = re.compile(r"(^|/)upload/\d+/[^/]+$")
 _DATE = re.compile(r"((19|20)\d\d[0-3]\d[0-3]\d|[0-3]\d[0-3]\d(19|20)\d\d|00\d{6})-")  # or a serial number

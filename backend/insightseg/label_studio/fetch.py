@@ -25,8 +25,8 @@ from insightseg.label_studio.download import (
 from insightseg.label_studio.messages import Task
 from insightseg.label_studio.session import NotFoundError
 from insightseg.label_studio.settings import HOW_TO_CONNECT, LabelStudioSettings
+from insightseg_core.data.images import Picture, decode_picture
 from insightseg_core.errors import InputError, InsightSegError
-from insightseg_core.images import Picture, decode_picture
 
 __all__ = ["FetchError", "ImageFetcher"]
 

@@ -11,8 +11,8 @@ from insightseg.label_studio.config import LabelConfig
 from insightseg.label_studio.export import NO_IMAGE, ExportedTask, drawn_on, file_path, only_on, without_prefix
 from insightseg.label_studio.messages import Annotation, Task
 from insightseg.label_studio.shapes import has_area
+from insightseg_core.data.images import SUFFIXES
 from insightseg_core.errors import InputError
-from insightseg_core.images import SUFFIXES
 
 
 def finished_images(task: Task, config: LabelConfig) -> list[ExportedTask]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from insightseg.label_studio.client import LabelStudio
 from insightseg.label_studio.messages import Project
-from insightseg_core.guideline_outline import to_html
+from insightseg_core.guidelines.outline import to_html
 
 _TITLE_LENGTH = 50
 

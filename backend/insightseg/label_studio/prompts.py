@@ -9,10 +9,10 @@ from insightseg.label_studio.config import LabelConfig
 from insightseg.label_studio.messages import PredictRequest
 from insightseg.label_studio.results import Encoded, encode
 from insightseg.label_studio.shapes import has_area, read_mask, to_pixels
-from insightseg_core.guidelines import label_key
-from insightseg_core.limits import check_regions
-from insightseg_core.masks import Box, Mask, Shape
-from insightseg_core.regions import Prediction, Region
+from insightseg_core.data.limits import check_regions
+from insightseg_core.data.masks import Box, Mask, Shape
+from insightseg_core.data.policy import label_key
+from insightseg_core.data.regions import Prediction, Region
 
 _SAME_OBJECT = 0.5  # IoU of boxes, as detection benchmarks match objects
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
-from insightseg_core.regions import Suppression
+from insightseg_core.data.regions import Suppression
 
 _MARK = "InsightSeg:"
 _OWN_KEY = "insightseg"

@@ -8,8 +8,8 @@ from typing import Any
 from insightseg.label_studio import remarks
 from insightseg.label_studio.config import REPORT_TAG, LabelConfig, Tool
 from insightseg.label_studio.shapes import Value, draw
-from insightseg_core.masks import Mask
-from insightseg_core.regions import Prediction, Region
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Prediction, Region
 
 Result = list[dict[str, Any]]
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from insightseg.label_studio.bitmask import from_bitmask, to_bitmask
 from insightseg.label_studio.brush import from_brush, to_brush
 from insightseg.label_studio.config import Tool
-from insightseg_core.masks import Mask, Shape
+from insightseg_core.data.masks import Mask, Shape
 
 Value = dict[str, Any]
 

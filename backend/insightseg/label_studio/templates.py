@@ -7,7 +7,7 @@ from typing import Any
 from lxml import etree
 
 from insightseg.label_studio.config import Tool
-from insightseg_core.guidelines import Policy, label_key
+from insightseg_core.data.policy import Policy, label_key
 
 _PACKAGE = Path(__file__).parents[1]
 _COLOURS = ("#2F6FED", "#E6194B", "#2BA84A", "#F5C211", "#911EB4", "#00A6B8", "#F032E6", "#F58231", "#9A6324")

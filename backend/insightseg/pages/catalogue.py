@@ -6,10 +6,10 @@ from sqlalchemy import func, select
 
 from insightseg.service.overview import projects_of
 from insightseg.service.schema import migrate, projects
+from insightseg_core.data.insights import InsightState
 from insightseg_core.memory import schema
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory, list_memories
-from insightseg_core.memory.model import State
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def describe(memory: Memory) -> Entry:
         projects_of(memory.database, memory.name),
         len(account.records),
         len(account.snapshot.insights),
-        sum(insight.state is State.ACTIVE for insight in account.snapshot.insights),
+        sum(insight.state is InsightState.ACTIVE for insight in account.snapshot.insights),
         size,
         account.controls.paused,
     )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from insightseg_core.episodes import Source
-from insightseg_core.memory.snapshots import Account
+from insightseg_core.data.episodes import Source
+from insightseg_core.memory.snapshots import MemoryView
 
 _BARS = 60
 
@@ -34,7 +34,7 @@ class Chart:
     """Whether an insight fired in any of the episodes."""
 
 
-def edits_chart(account: Account) -> Chart | None:
+def edits_chart(account: MemoryView) -> Chart | None:
     """Over the episodes of people who are not excluded."""
     by_people = (record for record in account.records if record.origin.source is Source.PERSON)
     records = [record for record in by_people if not account.controls.excludes(record.origin.teacher)]

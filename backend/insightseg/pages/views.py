@@ -12,10 +12,10 @@ from insightseg.pages.catalogue import Entry, describe
 from insightseg.pages.chart import edits_chart
 from insightseg.service.overview import failed_jobs, waiting_jobs
 from insightseg.wording import count
+from insightseg_core.data.insights import Insight, InsightState
 from insightseg_core.memory.disagreements import find_disagreements
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import Insight, State
-from insightseg_core.memory.snapshots import Account
+from insightseg_core.memory.snapshots import MemoryView
 from insightseg_core.memory.steering import MAX_SENTENCE, can_merge
 
 _LESSONS_SHOWN = 100
@@ -56,7 +56,7 @@ def memory_page(memory: Memory, notice: str) -> str:
         entry=describe(memory),
         controls=controls,
         held=sum(record.held for record in account.records),
-        by_state={state.value: [insight for insight in insights if insight.state is state] for state in State},
+        by_state={state.value: [insight for insight in insights if insight.state is state] for state in InsightState},
         chart=edits_chart(account),
         disagreements=find_disagreements(memory),
         annotators=[(name, number) for name, number in annotators.most_common() if not controls.excludes(name)],
@@ -67,7 +67,7 @@ def memory_page(memory: Memory, notice: str) -> str:
     )
 
 
-def insight_page(memory: Memory, account: Account, insight: Insight, notice: str) -> str:
+def insight_page(memory: Memory, account: MemoryView, insight: Insight, notice: str) -> str:
     return _render(
         "insight.html",
         **_about(memory, account, notice),
@@ -80,7 +80,7 @@ def insight_page(memory: Memory, account: Account, insight: Insight, notice: str
     )
 
 
-def _about(memory: Memory, account: Account, notice: str) -> dict[str, Any]:
+def _about(memory: Memory, account: MemoryView, notice: str) -> dict[str, Any]:
     teachers = {name: words.teachers(lessons) for name, lessons in account.lessons.items()}
     return {"name": memory.name, "here": address(memory.name), "teachers": teachers, "notice": notice}
 

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from insightseg_core.corrections import Kind
-from insightseg_core.episodes import Origin, Source
-from insightseg_core.memory.model import Insight
-from insightseg_core.memory.records import LessonRecord, Record
+from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.episodes import Origin, Source
+from insightseg_core.data.insights import Insight
+from insightseg_core.memory.records import EpisodeSummary, LessonSummary
 
 _KINDS = {
-    Kind.MISSED: "was missed",
-    Kind.FALSE: "was not wanted",
-    Kind.PART_ADDED: "lacked a part",
-    Kind.PART_ERASED: "had a part too many",
+    CorrectionKind.MISSED: "was missed",
+    CorrectionKind.FALSE: "was not wanted",
+    CorrectionKind.PART_ADDED: "lacked a part",
+    CorrectionKind.PART_ERASED: "had a part too many",
 }
 
 
@@ -25,11 +25,11 @@ def teacher(origin: Origin) -> str:
     return "the Supervisor" if origin.source is Source.SUPERVISOR else origin.teacher or "an unnamed annotator"
 
 
-def teachers(lessons: Sequence[LessonRecord]) -> list[str]:
+def teachers(lessons: Sequence[LessonSummary]) -> list[str]:
     return list(dict.fromkeys(teacher(lesson.origin) for lesson in lessons))
 
 
-def annotators(records: Iterable[Record]) -> Counter[str]:
+def annotators(records: Iterable[EpisodeSummary]) -> Counter[str]:
     """How many episodes each named person has."""
     return Counter(it.origin.teacher for it in records if it.origin.source is Source.PERSON and it.origin.teacher)
 

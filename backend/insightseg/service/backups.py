@@ -11,7 +11,7 @@ from sqlalchemy import URL, delete, func, insert, select
 from insightseg.jobs import model as job_schema
 from insightseg.service import schema as service_schema
 from insightseg.service.schema import migrate
-from insightseg_core.drafts import drafting
+from insightseg_core.data.atomic import drafting
 from insightseg_core.errors import InputError, StoreError
 from insightseg_core.memory import schema as memory_schema
 from insightseg_core.memory.database import Database

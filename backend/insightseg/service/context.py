@@ -20,7 +20,7 @@ from insightseg.service.served import Grade, ServedPredictions
 from insightseg.service.settings import ServiceSettings
 from insightseg.settings import Settings
 from insightseg.vlm import vlm_concurrency
-from insightseg_core.guidelines import Policy
+from insightseg_core.data.policy import Policy
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.pipeline import Engine

@@ -12,7 +12,7 @@ from insightseg.service import orders
 from insightseg.service.schema import label_dates, migrate, projects, served
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.steering import Steering
-from insightseg_core.perception.cache import Cache, fits_subject
+from insightseg_core.models.cache import Cache, fits_subject
 
 
 def purge_image(memory: Memory, home: Path, digest: str) -> int:

@@ -9,8 +9,8 @@ from sqlalchemy import select
 
 from insightseg.label_studio.config import parse_config
 from insightseg.service.schema import label_dates
+from insightseg_core.data.policy import label_key, labels_on_offer
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import label_key, labels_on_offer
 from insightseg_core.memory.database import Database
 
 

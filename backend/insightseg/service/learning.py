@@ -17,7 +17,7 @@ from insightseg.service.gate import Lane
 from insightseg.service.orders import Kind
 from insightseg.service.projects import DAY, Project
 from insightseg.service.served import Served
-from insightseg_core.episodes import Origin, Review
+from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.errors import InputError
 from insightseg_core.memory.memory import Memory, memories_with
 from insightseg_core.memory.steering import Steering
@@ -60,7 +60,7 @@ def learn(context: Context, project: Project, job: Job) -> str:
     seen = {region.label for region in (*submitted, *(shown.regions if shown else ()))}
     if not (labels := _labels_answered(context, project, annotation, seen, fresh=fresh)):
         return "older than every label"
-    review = Review(origin, picture, policy_of(project).only(labels), submitted, shown, ignored, points)
+    review = Submission(origin, picture, policy_of(project).only(labels), submitted, shown, ignored, points)
     if context.has_vlm and not job.payload["asked"] and not context.allow_background_vlm(project):
         reason = "today's INSIGHTSEG_BACKGROUND_VLM_IMAGES are used up; Start Training learns the rest now"
         raise NotNow(reason, DAY - time.time() % DAY)

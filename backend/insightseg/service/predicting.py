@@ -15,11 +15,11 @@ from insightseg.service.context import Context, policy_of
 from insightseg.service.gate import Lane
 from insightseg.service.projects import Project
 from insightseg.service.served import Grade, Served, newest_own
-from insightseg_core.guidelines import label_key
-from insightseg_core.images import Picture
+from insightseg_core.data.images import Picture
+from insightseg_core.data.policy import label_key
+from insightseg_core.data.regions import Prediction, Usage
 from insightseg_core.memory.model import Snapshot
-from insightseg_core.perception.objects import ASKED
-from insightseg_core.regions import Prediction, Usage
+from insightseg_core.models.objects import ASKED
 
 _FIRST_FEW = 3  # lessons about a label, after which annotators are no longer asked to draw it
 

@@ -11,7 +11,7 @@ from insightseg.service import orders
 from insightseg.service.context import Context
 from insightseg.service.learning import config_with_former_names, episode_key, name_annotators
 from insightseg.service.projects import Project
-from insightseg_core.episodes import Origin
+from insightseg_core.data.episodes import Origin
 from insightseg_core.errors import InputError
 from insightseg_core.memory.memory import origins_under
 

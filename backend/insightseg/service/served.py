@@ -12,8 +12,8 @@ from insightseg.label_studio.annotations import id_prefixes
 from insightseg.label_studio.messages import TITLE, StoredPrediction, Task
 from insightseg.service.projects import VERSION_PREFIX
 from insightseg.service.schema import served
+from insightseg_core.data.regions import Prediction
 from insightseg_core.memory.database import Database
-from insightseg_core.regions import Prediction
 
 _SAME_MASK = 0.98  # IoU; a smaller change is not worth a new row to anyone
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from insightseg_core.images import decode_picture, encode_jpeg, open_image, read_image_bytes, to_rgb
+from insightseg_core.data.images import decode_picture, encode_jpeg, open_image, read_image_bytes, to_rgb
 
 SAMPLE_LABELS = ("Person", "Cat", "Cup", "Spoon")
 

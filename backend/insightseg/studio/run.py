@@ -26,7 +26,7 @@ from insightseg.studio.children import Child, choose_port
 from insightseg.studio.credentials import backend_credentials
 from insightseg.studio.workspace import Workspace
 from insightseg_core.errors import InputError, InsightSegError
-from insightseg_core.guidelines import read_guidelines
+from insightseg_core.guidelines.reading import read_guidelines
 from insightseg_core.memory.memory import check_name
 
 

@@ -12,9 +12,9 @@ from insightseg.label_studio.config import Tool, parse_config
 from insightseg.label_studio.templates import template, with_labels
 from insightseg.studio.photos import SAMPLE_LABELS, for_browser, write_samples
 from insightseg.studio.state import Imported, State
+from insightseg_core.data.images import find_images
+from insightseg_core.data.policy import label_key
 from insightseg_core.errors import InputError
-from insightseg_core.guidelines import label_key
-from insightseg_core.images import find_images
 
 
 @dataclass(frozen=True)

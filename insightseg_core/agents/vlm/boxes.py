@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from insightseg_core.agents.vlm.provider import Photo
-from insightseg_core.images import Picture, encode_jpeg, resize
-from insightseg_core.masks import Box, Shape, Window
+from insightseg_core.data.images import Picture, encode_jpeg, resize
+from insightseg_core.data.masks import Box, Shape, Window
 
 _CELL = 28  # Qwen2.5-VL's pixels a token, along each side
 _CELLS = 1200  # llama.cpp enlarges an image under 1,024 tokens and Ollama reduces one over 1,280

@@ -22,7 +22,7 @@ from insightseg_core.agents.vlm.pacing import Pacer
 from insightseg_core.agents.vlm.prompting import instructions, quoted
 from insightseg_core.agents.vlm.provider import Photo, Provider, Reply, Request, rejects_all
 from insightseg_core.agents.vlm.schema import Answer, Scope, parse, plain_schema
-from insightseg_core.regions import Usage
+from insightseg_core.data.regions import Usage
 
 _BILLED_ATTEMPTS = 2  # a timeout or a malformed reply costs money each time
 _MOST_REJECTED = 5  # images in a row; by then the fault is not theirs, whatever the server says

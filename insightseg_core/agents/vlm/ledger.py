@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, delete, func, insert, select, update
 
 from insightseg_core.agents.vlm.errors import VlmBudgetError
-from insightseg_core.images import Picture
+from insightseg_core.data.images import Picture
+from insightseg_core.data.regions import Usage
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.schema import vlm_usage
-from insightseg_core.regions import Usage
 
 _DAY = 24 * 3600
 _row = vlm_usage.c

@@ -11,7 +11,7 @@ _MOST_CHARACTERS = 2_000  # of one rule, note or insight
 
 
 def instructions(name: str, view: View) -> str:
-    folder = files("insightseg_core.agents") / "prompts"
+    folder = files("insightseg_core.agents.vlm") / "prompts"
     text = "\n".join((folder / f"{part}.txt").read_text("utf-8") for part in (name, "data"))
     return Template(text).substitute(box=view.convention.key, box_format=view.box_format)
 

@@ -22,8 +22,8 @@ from pydantic_core import CoreSchema, core_schema
 from insightseg_core.agents.vlm.boxes import View
 from insightseg_core.agents.vlm.errors import VlmMalformedError
 from insightseg_core.agents.vlm.provider import excerpt
-from insightseg_core.guidelines import Policy
-from insightseg_core.masks import Box
+from insightseg_core.data.masks import Box
+from insightseg_core.data.policy import Policy
 
 Answer = TypeVar("Answer", bound=BaseModel)
 

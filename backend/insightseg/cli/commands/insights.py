@@ -278,7 +278,7 @@ def purge(
     """Erase an image with all that came from it, and never learn from it again."""
     from insightseg.service.erasing import purge_image
     from insightseg.settings import Settings
-    from insightseg_core.images import SUFFIXES, read_picture
+    from insightseg_core.data.images import SUFFIXES, read_picture
 
     with _steering(memory) as steering:
         is_file = Path(image).suffix.lower() in SUFFIXES and Path(image).is_file()

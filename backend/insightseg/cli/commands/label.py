@@ -33,7 +33,7 @@ def label(
     from insightseg.files.tasks_file import TasksFile, read_config
     from insightseg.files.workbench import read_policy, split_labels, workbench
     from insightseg_core.errors import InputError
-    from insightseg_core.labelled import ImageFolder
+    from insightseg_core.formats.labelled import ImageFolder
 
     if not label_studio and (label_config or image_url):
         raise InputError("--label-config and --image-url describe the file that --label-studio writes; give that too")

@@ -23,7 +23,7 @@ def spending(
     from insightseg.settings import open_store
     from insightseg.vlm import describe_usage
     from insightseg_core.agents.vlm.ledger import spent_by_image
-    from insightseg_core.regions import Usage
+    from insightseg_core.data.regions import Usage
 
     with open_store() as database:
         rows = spent_by_image(database, memory, None if hours is None else time.time() - 3600 * hours)

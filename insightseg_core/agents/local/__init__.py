@@ -1,0 +1,1 @@
+"""The Worker and the Meta-Analyzer that need no VLM."""

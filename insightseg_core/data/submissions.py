@@ -1,0 +1,68 @@
+"""Making a stored episode of a finished annotation."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from insightseg_core.data.corrections import CorrectionKind, find_corrections
+from insightseg_core.data.episodes import Episode, Submission
+from insightseg_core.data.limits import check_regions
+from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Layout, Prediction, Region
+from insightseg_core.errors import InputError
+
+
+def check_submission(review: Submission) -> None:
+    picture = review.picture
+    check_regions(len(review.submitted) + len(review.ignored) + len(review.points), picture.name)
+    for region in (*review.submitted, *review.ignored):
+        if region.mask.shape != picture.shape:
+            sizes = ("{1}x{0}".format(*shape) for shape in (region.mask.shape, picture.shape))
+            raise InputError("{}: a mask is {} but the image is {}".format(picture.name, *sizes))
+    for region in review.submitted:
+        if review.policy.find(region.label) is None:
+            raise InputError(
+                f"{picture.name}: {region.label!r} is not among the labels {', '.join(review.policy.labels)}"
+            )
+
+
+def build_episode(review: Submission, served: Prediction) -> Episode:
+    """Bring a review to working resolution and find its corrections."""
+    shape = review.picture.working_shape
+
+    def fitted(regions: Iterable[Region]) -> tuple[Region, ...]:
+        spelt = ((region, review.policy.find(region.label)) for region in regions if region.mask)
+        return tuple(replace(region.resized(shape), label=label) for region, label in spelt if label)
+
+    served = replace(replace(served, regions=()).resized(shape), regions=fitted(served.regions))
+    submitted, ignored = fitted(review.submitted), fitted(review.ignored)
+    if unknown := Mask.union(shape, (r.mask.resized(shape) for r in review.ignored if not review.policy.find(r.label))):
+        ignored += tuple(Region(label, unknown) for label in review.policy.labels)
+    # Where a label was given as boxes, only boxes can be compared.
+    boxed = {region.label for region in (*submitted, *served.regions) if region.box_only}
+    before, after = (
+        [replace(r, mask=Mask.from_box(shape, r.mask.xyxy), box_only=True) if r.label in boxed else r for r in side]
+        for side in (served.regions, submitted)
+    )
+    corrections = tuple(find_corrections(shape, before, after, ignored))
+    erased = [edit for edit in corrections if edit.kind is CorrectionKind.FALSE]
+    nearby = Layout(served.regions)
+    specks = [  # what an eraser left of a region is no object
+        r
+        for r in submitted
+        for old in nearby.near(r.mask)
+        if r.id
+        and r.id == old.id
+        and 20 * r.mask.area < old.mask.area
+        and any(e.mask.overlap(old.mask) for e in erased)
+    ]
+    submitted = tuple(r for r in submitted if not any(r is speck for speck in specks))
+    return Episode(review.origin, review.picture, review.policy, served, submitted, ignored, corrections)
+
+
+def narrowed(episode: Episode, labels: Collection[str]) -> Episode:
+    """The episode as if only some of its labels had been asked for."""
+    policy = episode.policy.only(labels)
+    ignored = tuple(region for region in episode.ignored if region.label in labels)
+    return build_episode(
+        Submission(episode.origin, episode.picture, policy, episode.submitted, None, ignored), episode.served
+    )

@@ -1,0 +1,1 @@
+"""Turning a written guideline document into a policy's rules."""

@@ -1,0 +1,130 @@
+"""Object detectors: one with fixed classes, and one that is asked in words."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, softmax
+
+from insightseg_core.data.arrays import Arrays, Floats
+from insightseg_core.data.boxes import ious
+from insightseg_core.data.images import resize
+from insightseg_core.models.runtime import Runtime, exclusive, inference, loading, pretrained
+
+# Pixels in each view. The first is DETR's usual size; the second is mirrored, with its shadows lifted. What only one
+# of them sees is seldom real.
+_VIEW_AREAS = (800 * 1066, 700 * 933)
+_LIFTED = (255 * np.linspace(0, 1, 256) ** 0.65).astype(np.uint8)
+_LONGEST_SIDE = 1333
+_SAME_OBJECT = 0.55  # box IoU
+_FLOOR = 0.15  # objects scored lower are never right often enough to judge
+_MOST_OBJECTS = 100
+
+# The scores at which each kind of model is commonly cut off. Scores are rescaled so that these become 0.5.
+_SOFTMAX_CUT, _SIGMOID_CUT = 0.8, 0.5
+_OPEN_CUTS = {"owlvit": 0.1, "owlv2": 0.2}
+_GROUNDING_CUT = 0.35
+
+
+class Detector:
+    """A DETR-like model. `detect` gives `xyxy`, `index` (of the class) and `score`, with 0.5 as the natural cut."""
+
+    def __init__(self, runtime: Runtime, model: str) -> None:
+        self._runtime, self._model = runtime, model
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return tuple(self._runtime.network("detector", self._model).facts["classes"])
+
+    def detect(self, pixels: NDArray[np.uint8]) -> Arrays:
+        network = self._runtime.network("detector", self._model)
+        height, width = pixels.shape[:2]
+        views, cut = [], _SIGMOID_CUT
+        for view, area in enumerate(_VIEW_AREAS):
+            scale = min(math.sqrt(area / (height * width)), _LONGEST_SIDE / max(height, width))
+            shape = network.facts["shape"] or (max(round(height * scale), 32), max(round(width * scale), 32))
+            shown = np.asarray(cv2.LUT(cv2.flip(pixels, 1), _LIFTED), np.uint8) if view % 2 else pixels
+            (logits,), (boxes,) = network.run(resize(shown, (shape[0], shape[1]))[None])
+            if logits.shape[1] > len(network.facts["classes"]):  # the last class means "no object"
+                scores, cut = softmax(logits, axis=1)[:, :-1], _SOFTMAX_CUT
+            else:
+                scores = expit(logits)
+            centres = np.abs([view % 2, 0] - boxes[:, :2])
+            xyxy = np.hstack([centres - boxes[:, 2:] / 2, centres + boxes[:, 2:] / 2]).clip(0, 1)
+            queries, classes = np.nonzero(scores > _FLOOR)
+            views.append((xyxy[queries] * [width, height, width, height], classes, scores[queries, classes]))
+        return _fuse(views, cut, _FLOOR)
+
+
+class OpenDetector:
+    """OWL-ViT, OWLv2 or Grounding DINO. Answers like `Detector`, with `index` counting the names asked for."""
+
+    def __init__(self, runtime: Runtime, model: str) -> None:
+        self._runtime, self._model = runtime, model
+        self._busy = threading.Lock()
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        with loading(self._model):
+            import transformers
+
+            model = pretrained(transformers.AutoModelForZeroShotObjectDetection, self._model)
+            with exclusive(self._runtime):
+                model.to(self._runtime.device).eval()
+            return model, transformers.AutoProcessor.from_pretrained(self._model)
+
+    def detect(self, pixels: NDArray[np.uint8], names: Sequence[str]) -> Arrays:
+        with self._busy:
+            model, processor = self._loaded
+            family = model.config.model_type
+            # Grounding DINO scores words, not phrases, so it is asked for one name at a time.
+            asks = [[f"a photo of a {n}" for n in names]] if family in _OPEN_CUTS else [[f"{n}."] for n in names]
+            boxes, scores = [], []
+            for texts in asks:
+                inputs = processor(images=pixels.copy(), text=texts, truncation=True, return_tensors="pt")
+                with inference(self._runtime):
+                    found = model(**inputs.to(self._runtime.device))
+                    logits, cxcywh = (output[0].float().cpu().numpy() for output in (found.logits, found.pred_boxes))
+                scores += list(expit(logits if family in _OPEN_CUTS else logits.max(axis=1, keepdims=True)).T)
+                boxes += [cxcywh] * len(texts)
+        height, width = pixels.shape[:2]
+        frame = [max(height, width)] * 4 if family == "owlv2" else [width, height] * 2  # OWLv2 pads to a square
+        cut = _OPEN_CUTS.get(family, _GROUNDING_CUT)
+        classes, queries = np.nonzero(np.array(scores) > cut / 2)
+        centres, sizes = np.hsplit(np.array(boxes)[classes, queries], 2)
+        xyxy = (np.hstack([centres - sizes / 2, centres + sizes / 2]) * frame).clip(0, [width, height] * 2)
+        return _fuse([(xyxy, classes, np.array(scores)[classes, queries])], cut, cut / 2)
+
+
+def _fuse(views: Sequence[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]], cut: float, floor: float) -> Arrays:
+    """One row an object, best first: the best box of each view averaged, and the mean of their scores."""
+    boxes, classes, scores = (np.concatenate(column) for column in zip(*views, strict=True))
+    view = np.repeat(np.arange(len(views)), [len(found[0]) for found in views])
+    order = np.argsort(-scores, kind="stable")[: 5 * _MOST_OBJECTS]
+    boxes, classes, scores, view = boxes[order].astype(np.float32), classes[order], scores[order], view[order]
+    alike = (ious(boxes, boxes) > _SAME_OBJECT) & (classes[:, None] == classes[None])
+    free = ((boxes[:, 2:] - boxes[:, :2]) >= 1).all(axis=1)
+    objects = []
+    for lead in range(len(boxes)):
+        if free[lead]:
+            members = np.flatnonzero(alike[lead] & free)
+            free[members] = False
+            best = members[np.unique(view[members], return_index=True)[1]]
+            box = np.average(boxes[best], axis=0, weights=scores[best]).clip(max=boxes[best].max(axis=0))
+            objects.append((*box, classes[lead], scores[best].sum() / len(views)))
+    table: Floats = np.array(objects, np.float32).reshape(-1, 6)
+    table = table[np.argsort(-table[:, 5], kind="stable")][:_MOST_OBJECTS]
+    table = table[table[:, 5] >= floor]
+    odds = table[:, 5] * (1 - cut)
+    return {
+        "xyxy": table[:, :4],
+        "index": table[:, 4].astype(np.int32),
+        "score": odds / (odds + (1 - table[:, 5]) * cut),
+    }
