@@ -39,6 +39,7 @@ class Labeller:
         return cls(Engine(settings.perception()), Memory(database, memory), policy)
 
     def predict(self, image: Picture | Path | str) -> Prediction:
+        self.engine.update(self.memory)
         return self.engine.predict(_picture(image), self.policy, self.memory)
 
     def learn(
@@ -53,8 +54,10 @@ class Labeller:
         picture = _picture(image)
         for earlier, _ in earlier_answers(self.memory, picture, self.policy):
             served = earlier.served if set(earlier.policy.labels) >= set(self.policy.labels) else None
-        review = Submission(Origin("", time.time(), task=picture.name), picture, self.policy, tuple(regions), served)
-        episode = teach(self.engine, self.memory, review)
+        submission = Submission(
+            Origin("", time.time(), task=picture.name), picture, self.policy, tuple(regions), served
+        )
+        episode = teach(self.engine, self.memory, submission)
         return episode.corrections if episode else ()
 
     def insights(self) -> tuple[Insight, ...]:

@@ -1,16 +1,13 @@
-"""The loop: perceive, recall, let the Worker predict; then turn a review into corrections, lessons and evidence."""
+"""The loop: perceive, recall, let the Worker predict; then turn a submission into corrections, lessons and evidence."""
 
 from __future__ import annotations
 
 import logging
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
+from insightseg_core.agents.deriving import derive, derive_outdated
 from insightseg_core.agents.local.lessons import draw_lessons
 from insightseg_core.agents.local.worker import LocalWorker
 from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
@@ -23,20 +20,15 @@ from insightseg_core.data.policy import Policy
 from insightseg_core.data.regions import Prediction
 from insightseg_core.data.submissions import build_episode, check_submission
 from insightseg_core.errors import InputError
-from insightseg_core.learning.evidence import gather_evidence
-from insightseg_core.learning.fitting import fit_judge
-from insightseg_core.learning.judge import Judge
+from insightseg_core.learning.selection import Fit
 from insightseg_core.memory.controls import Controls
+from insightseg_core.memory.fits import Fits
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import Learned
+from insightseg_core.memory.model import Learned, Snapshot
 from insightseg_core.memory.recall import RecallMode, Recollection
-from insightseg_core.memory.snapshots import MemoryView
-from insightseg_core.models.cache import fits_subject
-from insightseg_core.models.catalogue import thresholds_for
+from insightseg_core.models.catalogue import image_version, thresholds_for
 from insightseg_core.models.key_points import objects_at_points
 from insightseg_core.models.perception import Perception
-
-_MOST_JUDGES = 16  # kept in RAM, one for each memory and set of labels in use
 
 logger = logging.getLogger(__name__)
 
@@ -52,13 +44,10 @@ class Engine:
         analyzer: MetaAnalyzer | None = None,
         refiner: Refiner | None = None,
     ) -> None:
-        # The fits are small, and BLAS threads that spin between them would take the cores from the models.
-        threadpool_limits(1, "blas")
         self.perception = perception
         self._local = LocalWorker(perception)
         self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
-        self._judges: dict[str, tuple[str, Judge]] = {}
-        self._fitting, self._reencoding = threading.Lock(), threading.Lock()
+        self._fits = Fits(perception.cache)
 
     @property
     def name(self) -> str:
@@ -100,26 +89,25 @@ class Engine:
         sy, sx = (working / full for working, full in zip(picture.working_shape, picture.shape, strict=True))
         box = box and (box[0] * sx, box[1] * sy, box[2] * sx, box[3] * sy)
         scaled = [(x * sx, y * sy, inside) for x, y, inside in points]
-        return self.perception.prompted(picture, box, scaled).resized(picture.shape)
+        return self.perception.outliner(picture).prompted(box, scaled).resized(picture.shape)
 
     def embed(self, picture: Picture) -> None:
         """Do the slow half of `segment` now."""
-        self.perception.embed(picture)
+        self.perception.outliner(picture).embed()
 
-    def learn(self, review: Submission, memory: Memory) -> Episode | None:
-        """Store a review with all that it teaches. None if this revision is known, deleted or purged."""
-        check_submission(review)
-        if not memory.accepts(review.origin):
+    def learn(self, submission: Submission, memory: Memory) -> Episode | None:
+        """Store a submission with all that it teaches. None if this revision is known, deleted or purged."""
+        check_submission(submission)
+        if not memory.accepts(submission.origin):
             return None
-        self._reencode(memory)
-        return self.store(self.episode_of(review), memory)
+        return self.store(self.episode_of(submission), memory)
 
-    def episode_of(self, review: Submission) -> Episode:
-        """A review with its corrections."""
-        picture, policy = review.picture, review.policy
-        served = review.served or self._local.propose(picture, policy, self._recall(picture, policy)).without_overlaps()
-        ignored = (*review.ignored, *objects_at_points(self.perception, review, served))
-        return build_episode(replace(review, ignored=ignored), served)
+    def episode_of(self, submission: Submission) -> Episode:
+        """A submission with its corrections."""
+        picture, policy, served = submission.picture, submission.policy, submission.served
+        served = served or self._local.propose(picture, policy, self._recall(picture, policy)).without_overlaps()
+        ignored = (*submission.ignored, *objects_at_points(self.perception, submission, served))
+        return build_episode(replace(submission, ignored=ignored), served)
 
     def store(self, episode: Episode, memory: Memory) -> Episode | None:
         """The episode is stored before a VLM is asked about it, so a failure there loses nothing."""
@@ -147,93 +135,59 @@ class Engine:
             raise failure
         return count
 
-    def warm(self, memory: Memory, policy: Policy | None = None, *, models: bool = True) -> None:
-        """Do now what the next prediction would wait for: refit the evidence and, given a policy, load its models."""
-        account = self._account(memory)
-        if policy:
-            judges = self._judge(memory.name, account, _as_named_now(policy, account)).labels.values()
-            if models:
-                self.perception.prepare([name for judge in judges for name in judge.classes(())])
-        elif account.snapshot.episodes and (latest := memory.episode(account.snapshot.episodes[-1].origin.key)):
-            self._judge(memory.name, account, _as_named_now(latest.policy, account))
+    def update(self, memory: Memory) -> None:
+        """Derive anew what other models made. Until then, predictions do without those episodes."""
+        for _ in derive_outdated(self.perception, memory):
+            pass
+
+    def warm(self, memory: Memory, policy: Policy, *, models: bool = True) -> None:
+        """Do now what the next prediction would wait for: fit the evidence, and load the models that it needs."""
+        _, _, fit = self._consult(memory, policy)
+        if models:
+            self.perception.prepare(fit.detector.classes(()))
 
     def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
         present = recalled.policy
         if self._worker is None:
             prediction = self._local.propose(picture, present, recalled)
         else:
-            prediction = self._local.check(picture, present, recalled, self._worker.propose(picture, present, recalled))
+            prediction = self._local.check(picture, recalled, self._worker.propose(picture, present, recalled))
         return prediction.without_overlaps().relabelled(dict(zip(present.labels, policy.labels, strict=True)))
 
     def _recall(
         self, picture: Picture, policy: Policy, memory: Memory | None = None, mode: RecallMode = "patch"
     ) -> Recollection:
-        name, account = (memory.name, self._account(memory)) if memory else ("", None)
-        policy = _as_named_now(policy, account) if account else policy
+        snapshot, policy, fit = self._consult(memory, policy)
         return Recollection(
-            memory_name=name,
-            snapshot=account.snapshot if account else None,
+            memory_name=memory.name if memory else "",
+            snapshot=snapshot,
             policy=policy,
-            judge=self._judge(name, account, policy),
+            fit=fit,
             thresholds=thresholds_for(self.perception.encoder),
             mode=mode,
             grid=lambda: self.perception.grid(picture),
             crop=memory.crop if memory else lambda _: b"",
         )
 
-    def _account(self, memory: Memory) -> MemoryView:
-        self._reencode(memory)
-        return memory.account()
-
-    def _judge(self, memory_name: str, account: MemoryView | None, policy: Policy) -> Judge:
-        """The evidence, fitted once for each state of a memory and shared with other processes through the cache."""
-        controls = account.controls if account else Controls()
-        meanings = {
-            label: self._local.meaning(policy, label, controls.former_names(label)) for label in sorted(policy.labels)
+    def _consult(self, memory: Memory | None, policy: Policy) -> tuple[Snapshot | None, Policy, Fit]:
+        """A memory's snapshot if these models can use it, the policy under its labels' present names, and the fit."""
+        view = memory.account() if memory else None
+        controls = view.controls if view else Controls()
+        usable = view is not None and view.snapshot.image_version == image_version(self.perception.encoder)
+        snapshot = view.snapshot if view and usable else None
+        policy = policy.renamed(controls.present_names(policy.labels, time.time()))
+        priors = {
+            label: self._local.prior(policy, label, controls.former_names(label)) for label in sorted(policy.labels)
         }
-        if account is None or not account.snapshot.episodes:
-            return Judge.of({}, meanings)
-        subject, snapshot = f"judge {memory_name} {meanings}", account.snapshot
-        digest, judge = self._judges.get(subject, ("", None))
-        if judge and digest == snapshot.digest:
-            return judge
-        with self._fitting:
-            key = fits_subject(memory_name), meanings, self.perception.encoder
-            arrays = self.perception.cache.read(key)
-            if arrays is None or arrays["digest"].tobytes() != snapshot.digest.encode():
-                arrays = {**fit_judge(snapshot, meanings), "digest": np.frombuffer(snapshot.digest.encode(), np.uint8)}
-                self.perception.cache.write(key, arrays)
-            if len(self._judges) >= _MOST_JUDGES:
-                self._judges.clear()
-            judge = Judge.of(arrays, meanings)
-            self._judges[subject] = snapshot.digest, judge
-            return judge
+        return snapshot, policy, self._fits.of(memory.name if memory else "", snapshot, priors)
 
     def _derive(self, episode: Episode) -> Learned:
+        learned = derive(self.perception, episode, {}, analysed=True)
         gated = passes_gate((issue_count(edit.kind for edit in episode.corrections), 0))
-        lessons = draw_lessons(self.perception, episode, {})
-        waits = bool(self._analyzer and gated and lessons)
-        return Learned(self.perception.encoder, lessons, gather_evidence(self.perception, episode), not waits)
+        return replace(learned, analysed=not (self._analyzer and gated and learned.lessons))
 
     def _analyse(self, episode: Episode, learned: Learned, memory: Memory) -> bool:
         if self._analyzer:
             lessons = draw_lessons(self.perception, episode, self._analyzer.analyse(episode, memory.name).directives)
             memory.relearn(episode.origin, replace(learned, lessons=lessons, analysed=True))
         return self._analyzer is not None
-
-    def _reencode(self, memory: Memory) -> None:
-        """Recompute the vectors that other models made, keeping each lesson's words."""
-        encoder = self.perception.encoder
-        if not memory.outdated(encoder):
-            return
-        with self._reencoding:
-            for episode in filter(None, map(memory.episode, memory.outdated(encoder))):
-                key = episode.origin.key
-                lessons = draw_lessons(self.perception, episode, memory.directives(key))
-                evidence = gather_evidence(self.perception, episode)
-                memory.relearn(episode.origin, Learned(encoder, lessons, evidence, key not in memory.unanalysed()))
-
-
-def _as_named_now(policy: Policy, account: MemoryView) -> Policy:
-    """A project's config may go on using a label's old name after the memory's was changed."""
-    return policy.renamed(account.controls.present_names(policy.labels, time.time()))

@@ -8,13 +8,13 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from insightseg_core.errors import InputError
-from insightseg_core.models.catalogue import Models
+from insightseg_core.models.catalogue import ModelNames
 
 if TYPE_CHECKING:  # imported where they are used, so that commands start quickly
     from insightseg_core.memory.database import Database
     from insightseg_core.models.perception import Perception
 
-_DEFAULT = Models()
+_DEFAULT = ModelNames()
 
 
 class Environment(BaseSettings):
@@ -67,8 +67,8 @@ class EngineSettings(Environment):
         return str(Path(path).expanduser() if str(path).startswith("~") else path)
 
     @property
-    def models(self) -> Models:
-        return Models(self.detector, self.open_detector, self.segmenter, self.patch_encoder, self.text_encoder)
+    def models(self) -> ModelNames:
+        return ModelNames(self.detector, self.open_detector, self.segmenter, self.patch_encoder, self.text_encoder)
 
     def open_database(self) -> "Database":
         from insightseg_core.memory.database import Database

@@ -29,21 +29,21 @@ def earlier_answers(memory: Memory, picture: Picture, policy: Policy) -> list[tu
     return found
 
 
-def teach(engine: Engine, memory: Memory, review: Submission) -> Episode | None:
-    """Learn a review, under a key that is chosen here. None if its image was purged."""
-    check_submission(review)
-    picture, origin = review.picture, review.origin
-    earlier = earlier_answers(memory, picture, review.policy)
+def teach(engine: Engine, memory: Memory, submission: Submission) -> Episode | None:
+    """Learn a submission, under a key that is chosen here. None if its image was purged."""
+    check_submission(submission)
+    picture, origin = submission.picture, submission.origin
+    earlier = earlier_answers(memory, picture, submission.policy)
     replaced = [episode.origin.key for episode, others in earlier if not others]
     for episode, others in earlier:
         later = math.nextafter(episode.origin.time, math.inf)
         origin = replace(origin, time=max(origin.time, math.nextafter(later, math.inf)))  # whatever its date says
         if others:
             engine.store(replace(narrowed(episode, others), origin=replace(episode.origin, time=later)), memory)
-    key, taken = image_key(KEY_PREFIX, picture, review.policy), memory.keys_of_image(picture.digest, KEY_PREFIX)
+    key, taken = image_key(KEY_PREFIX, picture, submission.policy), memory.keys_of_image(picture.digest, KEY_PREFIX)
     while key in taken:
         key += "+"
-    learned = engine.learn(replace(review, origin=replace(origin, key=next(iter(replaced), key))), memory)
+    learned = engine.learn(replace(submission, origin=replace(origin, key=next(iter(replaced), key))), memory)
     for surplus in replaced[1:]:
         memory.retract(surplus, tombstone=False)
     return learned

@@ -1,5 +1,7 @@
 """Builds the engine that the settings describe."""
 
+from threadpoolctl import threadpool_limits
+
 from insightseg.settings import Settings
 from insightseg_core.memory.database import Database
 from insightseg_core.pipeline import Engine
@@ -7,6 +9,8 @@ from insightseg_core.pipeline import Engine
 
 def build_engine(settings: Settings, database: Database) -> Engine:
     """Quick: each model loads when it is first needed. `database` holds the VLM's spending."""
+    # The fits are small, and BLAS threads that spin between them would take the cores from the models.
+    threadpool_limits(1, "blas")
     perception = settings.perception()
     if not settings.vlm:
         return Engine(perception)

@@ -5,9 +5,9 @@ from pathlib import Path
 from benchmarks.accuracy import conditions
 from benchmarks.accuracy.trial import Trial
 from benchmarks.speed.rig import ImageSet, say
+from insightseg.assembly import build_engine
 from insightseg.settings import Settings
 from insightseg_core.memory.database import Database
-from insightseg_core.pipeline import Engine
 
 ROWS = {
     "taught": conditions.taught,
@@ -31,8 +31,9 @@ def main() -> None:
     for name in given.sets:
         with tempfile.TemporaryDirectory(prefix="insightseg-accuracy-") as scratch:
             home = given.home or Path(scratch)
-            engine = Engine(Settings.load(home=home).perception())
-            trial = Trial(ImageSet(given.datasets / name), engine, Database.in_folder(Path(scratch)))
+            database = Database.in_folder(Path(scratch))
+            engine = build_engine(Settings.load(home=home, vlm=""), database)
+            trial = Trial(ImageSet(given.datasets / name), engine, database)
             for row in given.rows:
                 if row == "peer":
                     figures = trial.peer(given.peer, home / f"peer-{name}.json")

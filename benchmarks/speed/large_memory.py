@@ -23,6 +23,7 @@ from insightseg_core.data.arrays import unit
 from insightseg_core.data.episodes import Episode
 from insightseg_core.data.images import read_picture
 from insightseg_core.guidelines.reading import parse_policy, read_guidelines
+from insightseg_core.learning.storage import write_evidence
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Learned
 from insightseg_core.pipeline import Engine
@@ -41,7 +42,10 @@ def copies(engine: Engine, taught: Memory) -> Iterator[tuple[Episode, Learned]]:
     snapshot, originals = taught.snapshot(), []
     for stored in snapshot.episodes:
         episode = taught.episode(stored.origin.key)
-        evidence = {part: snapshot.evidence(stored, part) for part in ("regions", "pixels")}
+        evidence = {
+            "regions": write_evidence(snapshot.regions(stored)),
+            "pixels": write_evidence(snapshot.pixels(stored)),
+        }
         originals.append((episode, draw_lessons(engine.perception, episode, {}), evidence))
     for number, (episode, lessons, evidence) in enumerate(itertools.cycle(originals)):
         regions = {name: shaken(rows) if name == "looks" else rows for name, rows in evidence["regions"].items()}
@@ -69,7 +73,7 @@ def main(images: ImageSet, wanted: int, count: int) -> None:
     vectors = grow(engine, Memory(database, images.name), large, wanted)
     policy = parse_policy(images.labels, read_guidelines(images.guidelines))
     start = time.perf_counter()
-    engine.warm(large)
+    engine.warm(large, policy, models=False)
     fit, seconds = time.perf_counter() - start, []
     for path in images.images(count):
         picture = read_picture(path)

@@ -8,12 +8,15 @@ import torch
 from PIL import Image
 from transformers import Sam2Model, Sam2Processor
 
-from insightseg_core.models.catalogue import Models
+from insightseg_core.models.catalogue import ModelNames
 
 
 @torch.inference_mode()
 def main(paths: list[str]) -> None:
-    model, processor = Sam2Model.from_pretrained(Models().segmenter), Sam2Processor.from_pretrained(Models().segmenter)
+    model, processor = (
+        Sam2Model.from_pretrained(ModelNames().segmenter),
+        Sam2Processor.from_pretrained(ModelNames().segmenter),
+    )
     seconds = []
     for path in paths:
         start = time.perf_counter()

@@ -19,6 +19,11 @@ def unpack(data: bytes) -> Arrays:
     return safetensors.numpy.load(data)
 
 
+def size_of(arrays: Arrays) -> int:
+    """Bytes in memory, with an allowance for each array's header."""
+    return sum(array.nbytes + 512 for array in arrays.values())
+
+
 def unit(vectors: NDArray[Any]) -> Floats:
     """Scale the last axis to length 1."""
     vectors = np.asarray(vectors, np.float32)

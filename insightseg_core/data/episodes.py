@@ -51,7 +51,7 @@ class Submission:
 
 @dataclass(frozen=True)
 class Episode:
-    """A review as it is stored. Masks are at the picture's working resolution, and labels spelt as in the policy."""
+    """A submission as it is stored. Masks are at working resolution, and labels are spelt as in the policy."""
 
     origin: Origin
     picture: Picture

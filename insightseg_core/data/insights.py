@@ -10,6 +10,7 @@ from insightseg_core.data.arrays import Floats
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Origin, Source
 from insightseg_core.data.masks import Box
+from insightseg_core.data.policy import label_key
 
 UNNAMED_PART = "such a part"
 """How the local Meta-Analyzer speaks of a part that it has no word for. Such a sentence needs its crops beside it."""
@@ -83,6 +84,9 @@ class Insight:
     fired: int
     upheld: int
     overruled: int
+
+    def concerns(self, label: str) -> bool:
+        return label_key(label) in map(label_key, (self.label, self.previous_label or self.label))
 
     @property
     def sentence(self) -> str:

@@ -11,32 +11,34 @@ from insightseg_core.data.regions import Layout, Prediction, Region
 from insightseg_core.errors import InputError
 
 
-def check_submission(review: Submission) -> None:
-    picture = review.picture
-    check_regions(len(review.submitted) + len(review.ignored) + len(review.points), picture.name)
-    for region in (*review.submitted, *review.ignored):
+def check_submission(submission: Submission) -> None:
+    picture = submission.picture
+    check_regions(len(submission.submitted) + len(submission.ignored) + len(submission.points), picture.name)
+    for region in (*submission.submitted, *submission.ignored):
         if region.mask.shape != picture.shape:
             sizes = ("{1}x{0}".format(*shape) for shape in (region.mask.shape, picture.shape))
             raise InputError("{}: a mask is {} but the image is {}".format(picture.name, *sizes))
-    for region in review.submitted:
-        if review.policy.find(region.label) is None:
+    for region in submission.submitted:
+        if submission.policy.find(region.label) is None:
             raise InputError(
-                f"{picture.name}: {region.label!r} is not among the labels {', '.join(review.policy.labels)}"
+                f"{picture.name}: {region.label!r} is not among the labels {', '.join(submission.policy.labels)}"
             )
 
 
-def build_episode(review: Submission, served: Prediction) -> Episode:
-    """Bring a review to working resolution and find its corrections."""
-    shape = review.picture.working_shape
+def build_episode(submission: Submission, served: Prediction) -> Episode:
+    """Bring a submission to working resolution and find its corrections."""
+    shape = submission.picture.working_shape
 
     def fitted(regions: Iterable[Region]) -> tuple[Region, ...]:
-        spelt = ((region, review.policy.find(region.label)) for region in regions if region.mask)
+        spelt = ((region, submission.policy.find(region.label)) for region in regions if region.mask)
         return tuple(replace(region.resized(shape), label=label) for region, label in spelt if label)
 
     served = replace(replace(served, regions=()).resized(shape), regions=fitted(served.regions))
-    submitted, ignored = fitted(review.submitted), fitted(review.ignored)
-    if unknown := Mask.union(shape, (r.mask.resized(shape) for r in review.ignored if not review.policy.find(r.label))):
-        ignored += tuple(Region(label, unknown) for label in review.policy.labels)
+    submitted, ignored = fitted(submission.submitted), fitted(submission.ignored)
+    if unknown := Mask.union(
+        shape, (r.mask.resized(shape) for r in submission.ignored if not submission.policy.find(r.label))
+    ):
+        ignored += tuple(Region(label, unknown) for label in submission.policy.labels)
     # Where a label was given as boxes, only boxes can be compared.
     boxed = {region.label for region in (*submitted, *served.regions) if region.box_only}
     before, after = (
@@ -56,7 +58,7 @@ def build_episode(review: Submission, served: Prediction) -> Episode:
         and any(e.mask.overlap(old.mask) for e in erased)
     ]
     submitted = tuple(r for r in submitted if not any(r is speck for speck in specks))
-    return Episode(review.origin, review.picture, review.policy, served, submitted, ignored, corrections)
+    return Episode(submission.origin, submission.picture, submission.policy, served, submitted, ignored, corrections)
 
 
 def narrowed(episode: Episode, labels: Collection[str]) -> Episode:

@@ -17,6 +17,10 @@ class Nearest:
 
     def search(self, queries: NDArray[Any]) -> tuple[Floats, NDArray[np.int64]]:
         """The cosine and the index of each query's nearest vector."""
+        threads = faiss.omp_get_max_threads()
         faiss.omp_set_num_threads(1)  # holds for the calling thread; more would spin while the models run
-        cosines, indexes = self._index.search(queries.astype(np.float32), 1)
+        try:
+            cosines, indexes = self._index.search(queries.astype(np.float32), 1)
+        finally:
+            faiss.omp_set_num_threads(threads)
         return cosines[:, 0], indexes[:, 0]

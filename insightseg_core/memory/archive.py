@@ -34,6 +34,7 @@ from insightseg_core.memory import records
 from insightseg_core.memory.controls import Controls, Override
 from insightseg_core.memory.model import EvidencePart, Learned
 from insightseg_core.memory.records import EncodedEpisode
+from insightseg_core.models.catalogue import image_version, text_version
 
 FORMAT = 1
 MANIFEST = "insightseg-memory.json"
@@ -156,8 +157,7 @@ class Archive:
         self._members = members
         self._allowance = MAX_EXPANSION * size + MAX_MEMBER_BYTES
         self._checksum = hashlib.sha256()
-        self.sizes: dict[tuple[str, str], int] = {}
-        """The length of each encoder's text, patch and image vectors."""
+        self._sizes: dict[tuple[str, str], int] = {}  # of each version's text, patch and image vectors
         data = json.loads(self._read(MANIFEST))
         if data["format"] != FORMAT:
             raise InputError(f"it has format {data['format']!r:.20}, and this InsightSeg reads {FORMAT}; upgrade it")
@@ -202,7 +202,8 @@ class Archive:
             yield records.prepare(episode, pixels), learned, about.held
 
     def check_vector(self, encoder: str, name: str, vector: Floats) -> None:
-        size = self.sizes.setdefault((encoder, name), vector.size)
+        version = text_version(encoder) if name == "text" else image_version(encoder)
+        size = self._sizes.setdefault((version, name), vector.size)
         if vector.shape != (size,) or vector.dtype.kind != "f" or not np.isfinite(vector).all():
             raise ValueError(f"a {name} vector does not fit its encoder")
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from insightseg_core.data.insights import Anchor
 from insightseg_core.memory.records import LessonSummary, Wording
-from insightseg_core.models.catalogue import thresholds_for
+from insightseg_core.models.catalogue import text_version, thresholds_for
 
 MAX_ANCHORS = 5  # the paper's
 
@@ -57,7 +57,8 @@ class Grouping:
 
     def alike(self, wording: Wording) -> list[Group]:
         """The groups whose first sentence says the same, nearest first."""
-        comparable = [group for group in self.groups if group.first.wording.encoder == wording.encoder]
+        version = text_version(wording.encoder)
+        comparable = [group for group in self.groups if text_version(group.first.wording.encoder) == version]
         if not comparable:
             return []
         cosines = np.array([group.first.wording.vector for group in comparable]) @ wording.vector
@@ -87,7 +88,7 @@ class Admission:
         self._anchors: list[Anchor] = []
 
     def anchors(self, lessons: list[LessonSummary]) -> tuple[Anchor, ...]:
-        """`lessons` must all be of one encoder."""
+        """`lessons` must all be of one image version."""
         if lessons[: len(self._seen)] != self._seen:
             self._seen, self._anchors = [], []
         for lesson in lessons[len(self._seen) :]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from sqlalchemy import ColumnElement, exists, select
 
+from insightseg_core.data.arrays import Floats
 from insightseg_core.data.episodes import Episode, Origin
 from insightseg_core.data.insights import Directive
 from insightseg_core.errors import InputError
@@ -18,6 +19,7 @@ from insightseg_core.memory.model import Learned, Snapshot
 from insightseg_core.memory.replica import Replica
 from insightseg_core.memory.snapshots import Builder, MemoryView
 from insightseg_core.memory.writer import accepts, writing
+from insightseg_core.models.catalogue import text_version, with_text_version
 
 _episodes = schema.episodes.c
 
@@ -80,6 +82,17 @@ class Memory:
                 writer.replace_learned(origin.key, stored, stored["content"], learned)
                 writer.change_episodes(_episodes.key == origin.key, encoder=learned.encoder, analysed=learned.analysed)
 
+    def reembed_sentences(self, encoder: str, embed: Callable[[Sequence[str]], Floats]) -> None:
+        """Bring every lesson to an encoder's text version at once, since sentences of two versions would not group."""
+        version = text_version(encoder)
+        lessons = (it for record in self.account().records for it in record.lessons)
+        texts = list({it.directive.text for it in lessons if text_version(it.wording.encoder) != version})
+        vectors = dict(zip(texts, embed(texts), strict=True))  # before the memory is locked
+        with writing(self.database, self.name) as writer:
+            for stored in writer.rows(schema.episodes, _episodes.encoder != encoder):
+                if (renamed := with_text_version(stored["encoder"], version)) != stored["encoder"]:
+                    writer.replace_text_vectors(stored, renamed, vectors)
+
     def retract(self, key: str, *, tombstone: bool = True) -> None:
         """Forget an episode and all it taught. A tombstone refuses the key from now on, even if it has yet to come."""
         with writing(self.database, self.name) as writer:
@@ -130,7 +143,7 @@ class Memory:
         return self._keys((_episodes.image == digest) & _episodes.key.startswith(prefix))
 
     def outdated(self, encoder: str) -> list[str]:
-        """The keys of episodes whose vectors are another encoder's, oldest first."""
+        """The keys of episodes whose vectors are not all this encoder's, oldest first."""
         return self._keys((_episodes.encoder < encoder) | (_episodes.encoder > encoder))  # unlike !=, uses the index
 
     def unanalysed(self) -> list[str]:

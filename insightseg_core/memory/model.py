@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from insightseg_core.data.arrays import Arrays
-from insightseg_core.data.insights import CountedEpisode, Insight, Lesson
+from insightseg_core.data.insights import CountedEpisode, Insight, InsightState, Lesson
+from insightseg_core.learning.evidence import PixelEvidence, RegionEvidence, name_hash
+from insightseg_core.learning.training import EpisodeEvidence, LabelPrior, TrainingSet
 
 EvidencePart = Literal["regions", "pixels"]
 
@@ -17,10 +19,10 @@ class Learned:
     """Everything that was derived from one episode."""
 
     encoder: str
-    """Names the models and resolutions behind the vectors. Vectors of different encoders are never mixed."""
+    """Names the models and resolutions behind the vectors. Vectors of different versions are never mixed."""
     lessons: tuple[Lesson, ...]
     evidence: Mapping[EvidencePart, Arrays]
-    """`regions` is a few kilobytes and is read for every episode; `pixels` is large and is read for a few."""
+    """As `learning.storage` writes it."""
     analysed: bool = True
     """False while the lessons hold stand-in sentences, because the VLM Meta-Analyzer has not answered yet."""
 
@@ -37,5 +39,16 @@ class Snapshot:
     """Oldest first, without those of excluded annotators and those outranked on their image."""
     aliases: Mapping[str, str]
     """For any id that an insight was ever served under, the insight that it is part of now."""
-    evidence: Callable[[CountedEpisode, EvidencePart], Arrays | None]
-    """None if the episode has been retracted since."""
+    image_version: str
+    """Of the anchors and the evidence: that of the newest episode. Episodes of any other wait to be derived anew."""
+    regions: Callable[[CountedEpisode], RegionEvidence | None]
+    pixels: Callable[[CountedEpisode], PixelEvidence | None]
+    """Like `regions`, an episode's evidence, or None if it has been retracted since."""
+
+    def training_set(self, priors: Mapping[str, LabelPrior]) -> TrainingSet:
+        """What was served or edited under an insight that is not active weighs nothing."""
+        idle = {insight.id for insight in self.insights if insight.state is not InsightState.ACTIVE}
+        hashes = {name_hash(name) for name in (*idle, *(old for old, new in self.aliases.items() if new in idle))}
+        stored = ((episode, self.regions(episode)) for episode in self.episodes)
+        episodes = [EpisodeEvidence.weighted(episode, regions, hashes) for episode, regions in stored if regions]
+        return TrainingSet(priors, episodes, self.insights, self.pixels)

@@ -9,14 +9,15 @@ from typing import Literal
 
 import numpy as np
 
-from insightseg_core.data.arrays import Arrays, Floats
+from insightseg_core.data.arrays import Floats
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.insights import Insight, InsightState
-from insightseg_core.data.policy import Policy, label_key
-from insightseg_core.learning.judge import Judge
+from insightseg_core.data.policy import Policy
 from insightseg_core.learning.nearest import Nearest
+from insightseg_core.learning.selection import Fit
 from insightseg_core.memory.model import Snapshot
 from insightseg_core.models.catalogue import Thresholds
+from insightseg_core.models.perception import PatchGrid
 
 RecallMode = Literal["patch", "cls"]
 
@@ -30,26 +31,21 @@ class Recollection:
     memory_name: str
     snapshot: Snapshot | None
     policy: Policy
-    judge: Judge
+    fit: Fit
     thresholds: Thresholds
     mode: RecallMode
-    grid: Callable[[], Arrays]
+    grid: Callable[[], PatchGrid]
     crop: Callable[[str], bytes]
 
     def for_prompt(self) -> list[Insight]:
         """The paper's recall: the best three that are close enough."""
         return [insight for insight, scores in self._ranked if scores.max() >= self.thresholds.prompt][:_IN_PROMPT]
 
-    def shortlist(self, label: str, kinds: Collection[CorrectionKind]) -> list[Insight]:
-        """A generous recall of the insights about a label, best first, for evidence to verify."""
-        key = label_key(label)
-
-        def concerns(insight: Insight) -> bool:
-            return insight.kind in kinds and key in map(label_key, (insight.label, insight.previous_label or ""))
-
-        if not any(map(concerns, self._active)):
+    def shortlist(self, label: str, kinds: Collection[CorrectionKind]) -> list[str]:
+        """A generous recall of the insights about a label, as ids, best first, for evidence to verify."""
+        if not (own := [insight for insight in self._active if insight.kind in kinds and insight.concerns(label)]):
             return []
-        return [i for i, scores in self._ranked if concerns(i) and scores.max() >= self.thresholds.shortlist]
+        return [it.id for it, scores in self._ranked if it in own and scores.max() >= self.thresholds.shortlist]
 
     def crops(self, insight: Insight) -> list[bytes]:
         """The JPEG of each anchor, the one most like this image first."""
@@ -74,7 +70,7 @@ class Recollection:
             return []
         anchors = [anchor for insight in self._active for anchor in insight.anchors]
         by_patch = self.mode == "patch"
-        seen = self.grid()["patches" if by_patch else "cls"]
+        seen = self.grid().patches if by_patch else self.grid().cls
         queries = np.stack([anchor.patch_vector if by_patch else anchor.image_vector for anchor in anchors])
         scores = Nearest(seen).search(queries)[0]
         grouped = np.split(scores, np.cumsum([len(insight.anchors) for insight in self._active])[:-1])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,12 +22,11 @@ from insightseg_core.memory.outcomes import FiringCounts, keeps_being_overruled,
 from insightseg_core.memory.ranking import not_outranked
 from insightseg_core.memory.records import ID_LENGTH, EpisodeSummary, LessonSummary, Wording, fingerprint
 from insightseg_core.memory.replica import Replica
+from insightseg_core.models.catalogue import image_version
 
 _Subject = tuple[CorrectionKind, str, str]  # with the keys of the label and the previous label
 _key = cache(label_key)
 _tally = cache(tally)
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +64,7 @@ class Builder:
             if not record.held and record.origin.teacher not in excluded
         }
         counted = not_outranked(labels)
-        encoder = counted[-1].encoder if counted else ""  # episodes of any other wait for their new vectors
+        version = image_version(counted[-1].encoder) if counted else ""
 
         self._regroup(counted, labels)
         group_of, alike = self._locate(ledger.wordings.values(), controls)
@@ -84,16 +82,17 @@ class Builder:
                 record.origin, record.digest, labels[record], {it.index: insight_of[it.id] for it in record.lessons}
             )
             for record in counted
-            if record.encoder == encoder
+            if image_version(record.encoder) == version
         )
         self._evidence.keep(episodes)
         self._admissions = {name: self._admissions.get(name) or Admission() for name in decided}
         insights = tuple(
-            self._insight(name, each, lessons[name], firings[name], controls, encoder) for name, each in decided.items()
+            self._insight(name, each, lessons[name], firings[name], controls, version) for name, each in decided.items()
         )
         insights = self._mark_contradicted(insights, episodes, decided)
         cited = {name: aliases.get(name) for record in counted for name, _, _ in record.outcomes}
-        snapshot = Snapshot(_digest(insights, episodes, cited), insights, episodes, aliases, self._evidence)
+        digest, evidence = _digest(insights, episodes, cited), self._evidence
+        snapshot = Snapshot(digest, insights, episodes, aliases, version, evidence.regions, evidence.pixels)
         heirs = {wording: alike.get(wording) or [group] for wording, group in group_of.items()}
         return MemoryView(snapshot, controls, records, counted, decided, lessons, firings, heirs)
 
@@ -144,7 +143,7 @@ class Builder:
         lessons: Sequence[LessonSummary],
         firings: Sequence[tuple[EpisodeSummary, FiringCounts]],
         controls: Controls,
-        encoder: str,
+        version: str,
     ) -> Insight:
         first, origins = decided.groups[0].first, [lesson.origin for lesson in lessons]
         teaching = [origin for origin in origins if origin.source is Source.PERSON] or origins
@@ -166,7 +165,9 @@ class Builder:
             text=decided.text or decided.grouping.text_of(first),
             rule=next((lesson.directive.rule for lesson in reversed(lessons) if lesson.directive.rule), ""),
             state=state,
-            anchors=self._admissions[name].anchors([lesson for lesson in lessons if lesson.wording.encoder == encoder]),
+            anchors=self._admissions[name].anchors(
+                [it for it in lessons if image_version(it.wording.encoder) == version]
+            ),
             lessons=len(lessons),
             reasons=_distinct([lesson.directive.reason for lesson in lessons]),
             teachers=_distinct([origin.teacher for origin in origins]),
@@ -182,13 +183,8 @@ class Builder:
     ) -> tuple[Insight, ...]:
         """Only people's episodes can contradict a person's insight, and none can one that a person restored."""
         by_people = tuple(episode for episode in episodes if episode.origin.source is Source.PERSON)
-        try:
-            by_anyone = contradicted(episodes, self._evidence)
-            by_a_person = by_anyone if len(by_people) == len(episodes) else contradicted(by_people, self._evidence)
-        except (LookupError, TypeError, ValueError) as error:
-            # Pages and commands read a memory without models, so also before an engine has recomputed its evidence.
-            logger.warning("Stale insights may show as active until an older release's evidence is redone (%r)", error)
-            return insights
+        by_anyone = contradicted(episodes, self._evidence.regions)
+        by_a_person = by_anyone if len(by_people) == len(episodes) else contradicted(by_people, self._evidence.regions)
         return tuple(
             replace(insight, state=InsightState.STALE)
             if insight.state is InsightState.ACTIVE

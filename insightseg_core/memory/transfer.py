@@ -53,7 +53,7 @@ def import_memory(
             raise InputError(f"memory {memory.name!r} is not empty; import under another name, or give --merge")
         for own in (lesson for record in account.records for lesson in record.lessons[:1]):
             for name, vector in ("text", own.wording.vector), ("patch", own.patch_vector), ("image", own.image_vector):
-                archive.sizes[own.wording.encoder, name] = vector.size
+                archive.check_vector(own.wording.encoder, name, vector)
         total = archive.manifest.episodes
         for _ in archive.wordings():
             pass

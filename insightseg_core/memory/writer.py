@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, select, update
 
-from insightseg_core.data.arrays import pack
+from insightseg_core.data.arrays import Floats, pack, unpack
 from insightseg_core.data.episodes import Origin
 from insightseg_core.memory import schema
 from insightseg_core.memory.controls import Controls, Override
@@ -48,9 +48,11 @@ class Writer:
     def stored(self, key: str) -> Row | None:
         return next(iter(self.rows(schema.episodes, schema.episodes.c.key == key)), None)
 
+    def change(self, table: Table, condition: ColumnElement[bool], **values: Any) -> None:
+        self.connection.execute(update(table).where(table.c.memory == self.name, condition).values(values))
+
     def change_episodes(self, condition: ColumnElement[bool], **values: Any) -> None:
-        changed = update(schema.episodes).where(schema.episodes.c.memory == self.name, condition)
-        self.connection.execute(changed.values(revision=self.revision, **values))
+        self.change(schema.episodes, condition, revision=self.revision, **values)
 
     def set_controls(self, controls: Controls) -> None:
         own = update(schema.memories).where(schema.memories.c.name == self.name)
@@ -105,6 +107,18 @@ class Writer:
         digest = evidence_digest(content, learned.encoder)
         for part, arrays in learned.evidence.items():
             self.add(schema.evidence, key=key, part=part, digest=digest, data=pack(arrays))
+
+    def replace_text_vectors(self, stored: Row, encoder: str, vectors: Mapping[str, Floats]) -> None:
+        """Unless the episode has a sentence that `vectors` lacks, having come since they were made."""
+        key, lessons, evidence = stored["key"], schema.lessons, schema.evidence
+        rows = [(row, row["about"]["directive"]["text"]) for row in self.rows(lessons, lessons.c.key == key)]
+        if any(text not in vectors for _, text in rows):
+            return
+        for row, text in rows:
+            packed = pack({**unpack(row["vectors"]), "text": vectors[text]})
+            self.change(lessons, lessons.c.id == row["id"], vectors=packed)
+        self.change(evidence, evidence.c.key == key, digest=evidence_digest(stored["content"], encoder))
+        self.change_episodes(schema.episodes.c.key == key, encoder=encoder)
 
     def remove_episode(self, stored: Row) -> None:
         self._remove_learned(stored, staying=set())

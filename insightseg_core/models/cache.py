@@ -6,19 +6,22 @@ import contextlib
 import hashlib
 import logging
 import os
+import shutil
 import threading
-import uuid
-from collections import OrderedDict
+import time
 from collections.abc import Callable
 from pathlib import Path
 
+from cachetools import LRUCache
 from safetensors import SafetensorError
 
-from insightseg_core.data.arrays import Arrays, pack, unpack
+from insightseg_core.data.arrays import Arrays, pack, size_of, unpack
+from insightseg_core.data.atomic import drafting
 
 _PREFIX = "v2-"  # of the files' names; those of another layout are removed
 _SUBJECT_LENGTH = len(_PREFIX) + 24
 _RAM_BYTES = 192 * 2**20
+_DRAFT_SECONDS = 600  # an older draft was left by a process that was killed
 _SLACK = 0.1  # the share of the limit that is freed at a time, so that the folder is seldom listed
 
 logger = logging.getLogger(__name__)
@@ -28,8 +31,7 @@ class Cache:
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self._folder = folder
         self._limit = limit_bytes
-        self._recent: OrderedDict[str, tuple[Arrays, int]] = OrderedDict()
-        self._recent_bytes = 0
+        self._recent = LRUCache[str, Arrays](min(_RAM_BYTES, limit_bytes), size_of)
         self._room = 0
         self._lock = threading.Lock()
 
@@ -42,12 +44,9 @@ class Cache:
         return found
 
     def get(self, key: tuple[object, ...]) -> Arrays | None:
-        name = _name(key)
         with self._lock:
-            if name in self._recent:
-                self._recent.move_to_end(name)
-                return self._recent[name][0]
-        if (arrays := self.read(key)) is not None:
+            arrays = self._recent.get(_name(key))
+        if arrays is None and (arrays := self.read(key)) is not None:
             self.put(key, arrays, on_disk=False)
         return arrays
 
@@ -61,12 +60,8 @@ class Cache:
         return arrays
 
     def put(self, key: tuple[object, ...], arrays: Arrays, *, on_disk: bool = True) -> None:
-        name, size = _name(key), sum(array.nbytes + 512 for array in arrays.values())
-        with self._lock:
-            self._recent_bytes += size - self._recent.pop(name, (None, 0))[1]
-            self._recent[name] = arrays, size
-            while self._recent_bytes > min(_RAM_BYTES, self._limit):
-                self._recent_bytes -= self._recent.popitem(last=False)[1][1]
+        with self._lock, contextlib.suppress(ValueError):  # too large to keep
+            self._recent[_name(key)] = arrays
         if on_disk:
             self.write(key, arrays)
 
@@ -83,8 +78,8 @@ class Cache:
         prefixes = {_PREFIX + _digest(subject) for subject in subjects}
         with self._lock:
             for name in [name for name in self._recent if name[:_SUBJECT_LENGTH] in prefixes]:
-                self._recent_bytes -= self._recent.pop(name)[1]
-            for file in self._folder.glob("*"):
+                del self._recent[name]
+            for file in self._folder.glob("[!.]*"):
                 if file.name[:_SUBJECT_LENGTH] in prefixes or not file.name.startswith(_PREFIX):
                     file.unlink(missing_ok=True)
 
@@ -96,26 +91,23 @@ class Cache:
             self._room = max(int(self._limit * _SLACK), size)
             self._shrink_to(self._limit - self._room)
         self._room -= size
-        partial = self._folder / f"{name}.{uuid.uuid4().hex}"
-        partial.write_bytes(data)
-        partial.replace(self._folder / name)
+        with drafting(self._folder / name) as draft:
+            draft.write_bytes(data)
 
     def _shrink_to(self, target: int) -> None:
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         files = []
         for entry in os.scandir(self._folder):
             with contextlib.suppress(FileNotFoundError):
-                files.append((entry.stat().st_mtime, entry.stat().st_size + 4096, entry.path))
+                if entry.is_file():
+                    files.append((entry.stat().st_mtime, entry.stat().st_size + 4096, entry.path))
+                elif entry.stat().st_mtime < time.time() - _DRAFT_SECONDS:
+                    shutil.rmtree(entry.path, ignore_errors=True)
         total = sum(size for _, size, _ in files)
         for _, size, path in sorted(files):
             if total > target or not Path(path).name.startswith(_PREFIX):
                 Path(path).unlink(missing_ok=True)
                 total -= size
-
-
-def fits_subject(memory: str) -> str:
-    """Starts the keys of what was fitted to a memory."""
-    return f"fits of {memory}"
 
 
 def _digest(value: object) -> str:

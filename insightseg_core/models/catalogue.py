@@ -1,10 +1,17 @@
-"""Which models to use, and the thresholds that belong to them."""
+"""Which models to use, the versions of what is derived with them, and the thresholds that belong to them."""
 
-from dataclasses import dataclass
+import shlex
+from dataclasses import astuple, dataclass
+from functools import cache
+
+EVIDENCE_REVISION = 2
+"""Raise it when evidence holds something else. Stored episodes then get theirs anew, in the background."""
+
+_TEXT, _PARTS = 4, 7  # the text encoder's place among the parts of an encoder's name
 
 
 @dataclass(frozen=True)
-class Models:
+class ModelNames:
     """Each is a Hugging Face id or a folder, loaded through transformers."""
 
     detector: str = "facebook/detr-resnet-50"
@@ -13,6 +20,36 @@ class Models:
     segmenter: str = "facebook/sam2.1-hiera-tiny"
     patch_encoder: str = "facebook/dinov2-small"
     text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def encoder_name(names: ModelNames, grid_cells: int) -> str:
+    """What is stored with each episode to say how its vectors were made."""
+    return shlex.join([*astuple(names), f"{grid_cells}-cells", f"r{EVIDENCE_REVISION}"])
+
+
+@cache
+def text_version(encoder: str) -> str:
+    """The part of an encoder's name that the vectors of sentences depend on."""
+    return parts[_TEXT] if (parts := _parts(encoder)) else encoder
+
+
+@cache
+def image_version(encoder: str) -> str:
+    """The part that anchors and evidence depend on."""
+    return with_text_version(encoder, "")
+
+
+def with_text_version(encoder: str, text: str) -> str:
+    return shlex.join([*parts[:_TEXT], text, *parts[_TEXT + 1 :]]) if (parts := _parts(encoder)) else encoder
+
+
+def _parts(encoder: str) -> list[str]:
+    """Empty for a name of another form, all of which then counts for every version."""
+    try:
+        parts = shlex.split(encoder)
+    except ValueError:
+        return []
+    return parts if len(parts) >= _PARTS and parts[_PARTS - 2].endswith("-cells") else []
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,8 @@ _OPEN_CUTS = {"owlvit": 0.1, "owlv2": 0.2}
 _GROUNDING_CUT = 0.35
 
 
-class Detector:
-    """A DETR-like model. `detect` gives `xyxy`, `index` (of the class) and `score`, with 0.5 as the natural cut."""
+class Detr:
+    """A DETR-like model."""
 
     def __init__(self, runtime: Runtime, model: str) -> None:
         self._runtime, self._model = runtime, model
@@ -63,8 +63,8 @@ class Detector:
         return _fuse(views, cut, _FLOOR)
 
 
-class OpenDetector:
-    """OWL-ViT, OWLv2 or Grounding DINO. Answers like `Detector`, with `index` counting the names asked for."""
+class ZeroShotDetector:
+    """OWL-ViT, OWLv2 or Grounding DINO."""
 
     def __init__(self, runtime: Runtime, model: str) -> None:
         self._runtime, self._model = runtime, model

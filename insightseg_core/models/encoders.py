@@ -20,14 +20,13 @@ _CROP_CELLS = 12
 _LEAST_OVERLAP = 0.3  # the paper's value
 
 
-class PatchEncoder:
+class Dino:
     """DINOv2 or DINOv3."""
 
     def __init__(self, runtime: Runtime, model: str) -> None:
         self._runtime, self._model = runtime, model
 
     def grid(self, pixels: NDArray[np.uint8], cells: int) -> Arrays:
-        """`patches`, rows x columns x depth with about `cells` in all, covering the image exactly; and `cls`."""
         rows, columns = _layout(pixels, cells)
         cls, patches = self._encode([pixels], rows, columns)
         return {"patches": unit(patches[0]).astype(np.float16), "cls": unit(cls[0])}
@@ -68,7 +67,7 @@ def pool(patches: NDArray[Any], shape: Shape, xyxy: Box) -> Floats:
     return unit(patches[covered >= min(_LEAST_OVERLAP, covered.max())].astype(np.float32).mean(axis=0))
 
 
-class TextEncoder:
+class SentenceEncoder:
     """A sentence-transformers or bge model."""
 
     def __init__(self, runtime: Runtime, model: str) -> None:

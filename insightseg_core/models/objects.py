@@ -14,6 +14,13 @@ from insightseg_core.data.masks import Box
 ASKED = "?"
 """Starts the class name of what the open detector found: `?weed` is an answer to "weed"."""
 
+NATURAL_CUT = 0.5
+"""Every detector's scores are rescaled so that this is where its makers would cut."""
+
+
+def is_asked(name: str) -> bool:
+    return name.startswith(ASKED)
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -24,7 +31,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Objects:
-    """Boxes at working resolution. A score of 0.5 is where the detector's makers would cut."""
+    """Boxes at working resolution, each with its class and a score from 0 to 1."""
 
     xyxy: Floats
     names: tuple[str, ...]
@@ -37,6 +44,11 @@ class Objects:
     @classmethod
     def of(cls, found: Arrays, classes: Sequence[str]) -> Objects:
         return cls(found["xyxy"], tuple(classes[index] for index in found["index"]), found["score"])
+
+    @property
+    def asked(self) -> NDArray[np.bool_]:
+        """Which of them the open detector found."""
+        return np.array([is_asked(name) for name in self.names], bool)
 
     def among(self, classes: Collection[str]) -> NDArray[np.bool_]:
         return np.array([name in classes for name in self.names], bool)

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from insightseg_core.models.cache import Cache
-from insightseg_core.models.segmenter import crop_logits, sample_logits, window_around
+from insightseg_core.models.outlines import crop_logits, sample_logits, window_around
 
 BLOCK = {"values": np.zeros(50_000, np.uint8)}
 

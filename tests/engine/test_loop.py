@@ -1,19 +1,24 @@
 """The whole loop on stand-in models: predict, correct, remember, do better."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from insightseg_core.agents.deriving import derive_outdated
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.data.insights import InsightState
 from insightseg_core.data.regions import KeyPoint, Suppression
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines.reading import parse_policy
+from insightseg_core.memory import records
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.steering import Steering
-from insightseg_core.models.catalogue import Models
+from insightseg_core.models.catalogue import ModelNames
 from insightseg_core.pipeline import Engine
 from tests.support.fakes import BLUE, GREEN, ORANGE, PINK, RED, YELLOW, fake_engine, fake_perception, picture, region
 
@@ -143,8 +148,8 @@ def test_an_object_that_was_marked_but_not_outlined_is_not_unwanted(engine, memo
         Submission(Origin("a", 1), image, policy, (region("Pedestrian", LEFT),), **unfinished), memory
     )
     assert [(edit.kind, edit.label) for edit in episode.corrections] == [(CorrectionKind.FALSE, "Car")]
-    evidence = memory.snapshot().evidence(memory.snapshot().episodes[0], "regions")
-    assert sorted(evidence["ignored_for"] != -1) == [False, False, True]
+    candidates = memory.snapshot().regions(memory.snapshot().episodes[0]).candidates
+    assert sorted(candidates.ignored_for != -1) == [False, False, True]
     assert found(engine.predict(image, policy, memory)) == [("Pedestrian", LEFT), ("Pedestrian", RIGHT)]
 
 
@@ -166,13 +171,41 @@ def test_a_file_that_was_decoded_otherwise_before_is_seen_and_learned_anew(engin
     assert [insight.kind for insight in memory.snapshot().insights] == [CorrectionKind.FALSE]
 
 
-def test_vectors_are_recomputed_when_the_encoder_changes(engine, memory, tmp_path):
-    teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("Pedestrian", LEFT)], [1])
+def test_after_a_change_of_models_predictions_go_on_and_memory_returns_as_it_is_derived(engine, memory, tmp_path):
+    teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("Pedestrian", LEFT)], [1, 2])
     before = [insight.text for insight in memory.snapshot().insights]
-    other = Engine(fake_perception(tmp_path, models=Models(*["other"] * 5)))
-    assert found(other.predict(picture((PINK, LEFT), (RED, RIGHT), seed=9), PEOPLE, memory)) == [("Pedestrian", RIGHT)]
-    assert memory.outdated(other.perception.encoder) == []
+    other = Engine(fake_perception(tmp_path, models=ModelNames(*["other"] * 5)))
+    image, steps = picture((PINK, LEFT), (RED, RIGHT), seed=9), derive_outdated(other.perception, memory)
+    assert len(other.predict(image, PEOPLE, memory).regions) == 2
+    assert memory.outdated(other.perception.encoder) == ["a1", "a2"]
+    for left in (["a1"], []):
+        next(steps)
+        assert memory.outdated(other.perception.encoder) == left
+        assert found(other.predict(image, PEOPLE, memory)) == [("Pedestrian", RIGHT)]
     assert [insight.text for insight in memory.snapshot().insights] == before
+
+
+def test_a_new_text_encoder_needs_no_image(engine, memory, tmp_path, monkeypatch):
+    teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("Pedestrian", LEFT)], [1, 2])
+    names = replace(engine.perception.names, text_encoder="my models/text")
+    text_encoder = SimpleNamespace(embed=lambda text: np.float32([0.6, 0.8]))
+    other = Engine(replace(fake_perception(tmp_path, models=names), text_encoder=text_encoder))
+    image = picture((PINK, LEFT), (RED, RIGHT), seed=9)
+    assert found(other.predict(image, PEOPLE, memory)) == [("Pedestrian", RIGHT)]
+    monkeypatch.setattr(records, "read_episode", None)
+    other.update(memory)
+    assert memory.outdated(other.perception.encoder) == []
+    assert {len(it.wording.vector) for record in memory.account().records for it in record.lessons} == {2}
+    assert found(Engine(other.perception).predict(image, PEOPLE, Memory(memory.database, "test"))) == [
+        ("Pedestrian", RIGHT)
+    ]
+
+
+def test_the_engine_leaves_the_callers_threads_alone(tmp_path, memory):
+    with threadpool_limits(2):
+        before, engine = threadpool_info(), fake_engine(tmp_path)
+        teach(engine, memory, [(RED, LEFT), (PINK, RIGHT)], [region("Pedestrian", LEFT)], [1, 2], live=True)
+        assert threadpool_info() == before
 
 
 def test_a_large_image_is_masked_at_its_full_size(engine):

@@ -14,12 +14,12 @@ from PIL import Image
 from insightseg_core import Labeller, Mask
 from insightseg_core.data.images import read_picture
 from insightseg_core.errors import ModelError
-from insightseg_core.models.catalogue import Models, thresholds_for
-from insightseg_core.models.detectors import OpenDetector
-from insightseg_core.models.encoders import PatchEncoder
+from insightseg_core.models.catalogue import ModelNames, thresholds_for
+from insightseg_core.models.detectors import ZeroShotDetector
+from insightseg_core.models.encoders import Dino
 from insightseg_core.models.perception import Perception
 from insightseg_core.models.runtime import OpenVino, Torch
-from insightseg_core.models.segmenter import WHOLE, Segmenter
+from insightseg_core.models.segmenter import WHOLE, Sam
 from tests.support.fakes import real_home
 
 PHOTOS = Path(skimage.__file__).parent / "data"
@@ -39,14 +39,14 @@ def fast(home):
 
 @pytest.fixture(scope="module")
 def plain_sam():
-    name = Models().segmenter
+    name = ModelNames().segmenter
     return transformers.Sam2Model.from_pretrained(name), transformers.Sam2Processor.from_pretrained(name)
 
 
 @pytest.mark.parametrize(("photo", "label"), [("astronaut.png", "Person"), ("coffee.png", "Mug")])
 def test_the_fast_path_gives_the_masks_of_plain_transformers(fast, plain_sam, photo, label):
     picture, image = read_picture(PHOTOS / photo), Image.open(PHOTOS / photo).convert("RGB")
-    found = transformers.pipeline("object-detection", Models().detector)(image, threshold=0.9)
+    found = transformers.pipeline("object-detection", ModelNames().detector)(image, threshold=0.9)
     box = [list(one["box"].values()) for one in found if one["label"] in fast.classes_for(label)][:1]
     sam, processor = plain_sam
     inputs = processor(images=image, input_boxes=[box], return_tensors="pt")
@@ -62,7 +62,7 @@ def test_the_fast_path_gives_the_masks_of_plain_transformers(fast, plain_sam, ph
 
 def test_torch_and_openvino_agree(fast, home):
     plain, picture = Perception.load(home, runtime="torch"), read_picture(PHOTOS / "chelsea.png")
-    ours, theirs = (side.grid(picture)["patches"].astype(np.float32) for side in (fast, plain))
+    ours, theirs = (side.grid(picture).patches.astype(np.float32) for side in (fast, plain))
     assert (ours * theirs).sum(axis=2).mean() > 0.99
     ours, theirs = (side.masks(picture, [side.detect(picture, ["cat"])[0].xyxy])[0] for side in (fast, plain))
     assert ours.iou(theirs) > 0.95
@@ -109,10 +109,10 @@ def test_dinov3_drops_its_register_tokens(tmp_path):
     config = transformers.DINOv3ViTConfig(**TINY, num_register_tokens=4)
     transformers.DINOv3ViTModel(config).save_pretrained(tmp_path / "dinov3")
     runtimes = Torch("cpu", half=False), OpenVino(tmp_path)
-    plain, fast = (PatchEncoder(runtime, str(tmp_path / "dinov3")).grid(PIXELS, 60) for runtime in runtimes)
+    plain, fast = (Dino(runtime, str(tmp_path / "dinov3")).grid(PIXELS, 60) for runtime in runtimes)
     assert plain["patches"].shape == (6, 10, 32)
     assert np.allclose(plain["patches"], fast["patches"], atol=0.03)
-    assert thresholds_for("facebook/dinov3-vits16").prompt == 0.6 != thresholds_for(Models().patch_encoder).prompt
+    assert thresholds_for("facebook/dinov3-vits16").prompt == 0.6 != thresholds_for(ModelNames().patch_encoder).prompt
 
 
 def _owlv2():
@@ -120,7 +120,7 @@ def _owlv2():
         text_config=TINY, vision_config={**TINY, "image_size": 64, "patch_size": 16}, projection_dim=32
     )
     images = transformers.Owlv2ImageProcessor(size={"height": 64, "width": 64})
-    tokenizer = transformers.AutoTokenizer.from_pretrained(Models().open_detector)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(ModelNames().open_detector)
     model = transformers.Owlv2ForObjectDetection(config)
     for layer, bias in (
         (model.box_head.dense2, 0),
@@ -139,7 +139,7 @@ def _grounding_dino():
         backbone_config=backbone, text_config=transformers.BertConfig(**TINY), d_model=64, num_queries=10, **layers
     )
     images = transformers.GroundingDinoImageProcessor(size={"shortest_edge": 224, "longest_edge": 400})
-    tokenizer = transformers.AutoTokenizer.from_pretrained(Models().text_encoder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(ModelNames().text_encoder)
     return transformers.GroundingDinoForObjectDetection(config), transformers.GroundingDinoProcessor(images, tokenizer)
 
 
@@ -148,7 +148,7 @@ def test_other_open_detectors_give_boxes_inside_the_image(tmp_path, build):
     torch.manual_seed(0)
     for part in build():
         part.save_pretrained(tmp_path)
-    found = OpenDetector(Torch("cpu", half=False), str(tmp_path)).detect(PIXELS, ["weed", "young carrot"])
+    found = ZeroShotDetector(Torch("cpu", half=False), str(tmp_path)).detect(PIXELS, ["weed", "young carrot"])
     assert len(found["xyxy"]) > 0
     assert set(found["index"].tolist()) <= {0, 1}
     assert ((found["xyxy"] >= 0) & (found["xyxy"] <= [200, 120, 200, 120])).all()
@@ -164,7 +164,7 @@ def test_a_sam_with_the_windows_of_the_large_checkpoint(tmp_path):
     )
     vision = transformers.Sam2VisionConfig(backbone_config=backbone, backbone_channel_list=[64, 32, 16, 8])
     transformers.Sam2Model(transformers.Sam2Config(vision_config=vision)).save_pretrained(tmp_path)
-    segmenter, corners = Segmenter(OpenVino(tmp_path / "converted"), str(tmp_path)), np.float32([[[40, 40], [99, 99]]])
+    segmenter, corners = Sam(OpenVino(tmp_path / "converted"), str(tmp_path)), np.float32([[[40, 40], [99, 99]]])
     for window, shape in (((0, 0, 448, 672), (1, 168, 112)), (WHOLE, (1, 256, 256))):
         assert segmenter.decode(segmenter.encode(PIXELS, window), window, corners, (2, 3)).shape == shape
 
@@ -172,10 +172,10 @@ def test_a_sam_with_the_windows_of_the_large_checkpoint(tmp_path):
 def test_a_model_that_cannot_be_loaded_is_named(tmp_path):
     with pytest.raises(ModelError, match="empty-folder"):
         (tmp_path / "empty-folder").mkdir()
-        PatchEncoder(OpenVino(tmp_path), str(tmp_path / "empty-folder")).grid(PIXELS, 60)
+        Dino(OpenVino(tmp_path), str(tmp_path / "empty-folder")).grid(PIXELS, 60)
 
 
 def test_a_model_of_another_kind_is_refused_and_not_run_on_random_weights(tmp_path):
-    perception = Perception.load(tmp_path, Models(segmenter=Models().patch_encoder), "cpu", "torch")
+    perception = Perception.load(tmp_path, ModelNames(segmenter=ModelNames().patch_encoder), "cpu", "torch")
     with pytest.raises(ModelError, match="dinov2-small: it lacks the weights of a Sam2Model"):
-        perception.embed(read_picture(PHOTOS / "coffee.png"))
+        perception.outliner(read_picture(PHOTOS / "coffee.png")).embed()

@@ -69,7 +69,7 @@ def test_copies_of_an_image_with_other_labels_settle_on_the_last(run):
 
 def test_the_next_prediction_does_not_wait_for_a_fit(run, monkeypatch):
     run("learn", *teach_set())
-    monkeypatch.setattr("insightseg_core.pipeline.fit_judge", None)
+    monkeypatch.setattr("insightseg_core.memory.fits.fit_sources", None)
     assert labelled(run) == 1
 
 

@@ -11,6 +11,7 @@ from sqlalchemy import MetaData, func, insert, select, text
 
 from insightseg.service.overview import failed_jobs, projects_of, waiting_jobs
 from insightseg.service.schema import migrate
+from insightseg_core.data.arrays import unpack
 from insightseg_core.memory import schema
 from insightseg_core.memory.database import FILE_NAME, Database
 from insightseg_core.memory.memory import Memory
@@ -33,6 +34,8 @@ def contents(database):
     with database.read() as connection:
         tables.reflect(connection)
         rows = {name: connection.scalar(select(func.count()).select_from(it)) for name, it in tables.tables.items()}
+        stored = connection.execute(select(schema.evidence).where(schema.evidence.c.memory == memory.name))
+        evidence = {(row.key, row.digest, row.part): sorted(unpack(row.data)) for row in stored}
     episodes = {key: memory.episode(key) for key in sorted(memory.origins())}
     found = {
         "rows": rows,
@@ -41,7 +44,7 @@ def contents(database):
             for each in snapshot.insights
         ],
         "evidence": {
-            each.origin.key: [sorted(snapshot.evidence(each, part)) for part in ("regions", "pixels")]
+            each.origin.key: [evidence[each.origin.key, each.digest, part] for part in ("regions", "pixels")]
             for each in snapshot.episodes
         },
         "episodes": {

@@ -13,6 +13,8 @@ from insightseg_core.data.insights import Directive, Lesson
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.policy import Policy
 from insightseg_core.data.regions import Prediction, Region, Suppression
+from insightseg_core.learning.evidence import Causes, PixelEvidence, RegionEvidence, SceneSamples, TrueRegions
+from insightseg_core.learning.storage import write_evidence
 from insightseg_core.memory.model import Learned
 
 SHAPE = (48, 96)
@@ -94,8 +96,10 @@ def make(
         for index, edit in enumerate(corrections)
         if edit.kind is not CorrectionKind.BOUNDARY
     )
-    no_candidates = {"cause_correction": np.zeros(0, np.int32), "vectors": vector(key)[None]}
-    evidence = {"regions": no_candidates, "pixels": {"grid": shown.pixels[::8, ::8]}}
+    none, one = np.zeros(0, np.float32), np.zeros(1, np.int32)
+    regions = RegionEvidence(Causes(one - 1, one[:, None]), one[:0], TrueRegions(*[none] * 5), none, None, None)
+    pixels = PixelEvidence(SceneSamples(vector(key)[None], shown.pixels[:1, 0], *[one] * 5), None)
+    evidence = {"regions": write_evidence(regions), "pixels": write_evidence(pixels)}
     return Made(episode, Learned(encoder, lessons, evidence, analysed))
 
 
@@ -135,8 +139,8 @@ def view(memory):
         for each in snapshot.insights
     ]
     evidence = [
-        {name: array.tolist() for name, array in snapshot.evidence(each, part).items()}
+        {name: array.tolist() for name, array in write_evidence(read(each)).items()}
         for each in snapshot.episodes
-        for part in ("regions", "pixels")
+        for read in (snapshot.regions, snapshot.pixels)
     ]
     return snapshot.digest, insights, snapshot.episodes, dict(snapshot.aliases), evidence

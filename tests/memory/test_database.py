@@ -54,6 +54,7 @@ def test_a_database_of_each_format_opens_whole(fixture, tmp_path):
         assert memory.is_purged(picture("purged").digest)
 
         engine = fake_engine(tmp_path)
+        engine.update(memory)
         prediction = engine.predict(scene((RED, (10, 10, 40, 70))), Policy(("person", "vehicle")), memory)
         assert [each.label for each in (*prediction.regions, *prediction.suppressed)] == ["person"]
         assert memory.outdated(engine.perception.encoder) == []

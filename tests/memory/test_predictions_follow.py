@@ -57,7 +57,8 @@ def test_retiring_restoring_excluding_and_moving(engine, memory, tmp_path):
     steering.include("ann")
     export_memory(memory, tmp_path / "m.zip")
     import_memory(copy := Memory(memory.database, "copy"), tmp_path / "m.zip")
-    assert suppresses(fake_engine(tmp_path / "elsewhere"), copy)
+    (elsewhere := fake_engine(tmp_path / "elsewhere")).update(copy)
+    assert suppresses(elsewhere, copy)
 
 
 def test_pausing_and_approval(engine, memory):
@@ -105,12 +106,12 @@ def test_evidence_in_an_older_releases_arrays_is_read_past_and_then_recomputed(e
 
     with monkeypatch.context() as patch:
         patch.setattr(memory, "save", save_as_before)
-        patch.setattr(memory, "outdated", lambda _: [])
         for seed in range(5):
             image = picture((RED, WALKER), seed=seed) if seed else scene(seed)
             engine.learn(Submission(Origin(f"e{seed}", seed), image, POLICY, (region("person", WALKER),)), memory)
     (found,) = memory.snapshot().insights
     assert "older release" in caplog.text
+    engine.update(memory)
     assert suppresses(engine, memory)
     assert [each.id for each in memory.snapshot().insights] == [found.id]
 
@@ -125,6 +126,7 @@ def test_altered_evidence_in_an_import_is_recomputed(engine, memory, tmp_path, p
     assert copy.outdated(engine.perception.encoder) == ["e1"]
     assert len(distrusted.outdated(engine.perception.encoder)) == 4
     for imported in (copy, distrusted):
+        engine.update(imported)
         assert suppresses(engine, imported)
         assert imported.snapshot().digest == memory.snapshot().digest
 

@@ -97,7 +97,7 @@ def test_only_what_changed_is_read(memory):
     reader, queries = Memory(memory.database), []
     first = reader.snapshot()
     event.listen(memory.database.engine, "before_cursor_execute", lambda *call: queries.append(call[2]))
-    assert all(first.evidence(each, "regions") for each in first.episodes * 2)
+    assert all(first.regions(each) for each in first.episodes * 2)
     assert reader.snapshot() is first
     assert len([query for query in queries if query.startswith("SELECT")]) == 2
     teach(memory, deleted("new", 99))
@@ -107,11 +107,11 @@ def test_only_what_changed_is_read(memory):
 def test_evidence_of_a_retracted_episode_is_none_and_pixels_stay_within_their_limit(memory):
     teach(memory, deleted("a", 1), deleted("b", 2))
     a, b = memory.snapshot().episodes
-    cache = EvidenceCache(memory.database, memory.name, pixels_bytes=300)  # room for one
-    assert cache(a, "pixels") is cache(a, "pixels")
-    assert cache(b, "pixels")
+    cache = EvidenceCache(memory.database, memory.name, pixels_bytes=5000)  # room for one
+    assert cache.pixels(a) is cache.pixels(a) is not None
+    assert cache.pixels(b)
     memory.retract("a")
-    assert (cache(a, "pixels"), cache(a, "regions")) == (None, None)
+    assert (cache.pixels(a), cache.regions(a)) == (None, None)
 
 
 @pytest.mark.parametrize("name", ["", "a/b", "..", " a", "a\n", "x" * 101])

@@ -130,7 +130,7 @@ def test_a_files_evidence_is_used_only_when_it_is_trusted(database, exported):
     import_memory(trusting, exported, recompute=False)
     assert (careful.outdated("test"), trusting.outdated("test")) == (["a", "b"], [])
     snapshot = careful.snapshot()
-    assert [snapshot.evidence(episode, "regions") for episode in snapshot.episodes] == [None, None]
+    assert [snapshot.regions(episode) for episode in snapshot.episodes] == [None, None]
 
 
 def test_a_cut_or_missing_file_is_named(database, exported):

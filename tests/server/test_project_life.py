@@ -91,10 +91,10 @@ def test_a_purge_leaves_other_memories_projects_alone_and_takes_the_cached_fit(b
         backend.send(project.annotated(task(1), drawn(WANTED)), project.annotated(task(2), drawn(WANTED)))
     served = backend.open(other, task(1))["result"]
     snapshot = backend.memory().snapshot()
-    vector = snapshot.evidence(snapshot.episodes[0], "regions")["looks"].tobytes()
+    vector = snapshot.regions(snapshot.episodes[0]).candidates.features.embedding.tobytes()
 
     def cached():
-        return sum(vector in file.read_bytes() and b"vote" in file.read_bytes() for file in cache.iterdir())
+        return sum(vector in file.read_bytes() and b"Vote" in file.read_bytes() for file in cache.iterdir())
 
     cache = tmp_path / "home/cache"
     assert cached() == 2

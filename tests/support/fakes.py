@@ -19,7 +19,7 @@ from insightseg_core.data.images import decode_picture, resize
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region
 from insightseg_core.models.cache import Cache
-from insightseg_core.models.catalogue import Models
+from insightseg_core.models.catalogue import ModelNames
 from insightseg_core.models.perception import Perception
 from insightseg_core.models.segmenter import CANVAS
 from insightseg_core.pipeline import Engine
@@ -119,7 +119,7 @@ class _TextEncoder:
         return unit(sum(np.random.default_rng(zlib.crc32(word.encode())).normal(size=128) for word in words))
 
 
-def fake_perception(folder, cache_bytes=2**28, models=Models(*["fake"] * 5)):  # noqa: B008
+def fake_perception(folder, cache_bytes=2**28, models=ModelNames(*["fake"] * 5)):  # noqa: B008
     parts = _Detector(), _OpenDetector(), _Segmenter(), _PatchEncoder(), _TextEncoder()
     return Perception(*parts, Cache(folder / "cache", cache_bytes), models, "fake")
 

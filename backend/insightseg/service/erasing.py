@@ -10,9 +10,10 @@ from sqlalchemy import delete, select
 from insightseg.jobs.model import jobs
 from insightseg.service import orders
 from insightseg.service.schema import label_dates, migrate, projects, served
+from insightseg_core.memory.fits import fits_subject
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.steering import Steering
-from insightseg_core.models.cache import Cache, fits_subject
+from insightseg_core.models.cache import Cache
 
 
 def purge_image(memory: Memory, home: Path, digest: str) -> int:

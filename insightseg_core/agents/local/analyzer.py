@@ -14,8 +14,7 @@ from insightseg_core.data.episodes import Episode
 from insightseg_core.data.insights import UNNAMED_PART, Directive
 from insightseg_core.data.masks import Mask
 from insightseg_core.guidelines.rules import PROHIBITS
-from insightseg_core.learning.evidence import all_objects
-from insightseg_core.models.objects import ASKED
+from insightseg_core.learning.gathering import all_objects
 from insightseg_core.models.perception import Perception
 from insightseg_core.models.vocabulary import classes_named, spoken
 
@@ -37,7 +36,7 @@ class LocalAnalyzer:
     def __init__(self, perception: Perception, episode: Episode) -> None:
         self._perception, self._episode = perception, episode
         self._objects = all_objects(perception, episode)
-        self._named = np.array([not name.startswith(ASKED) for name in self._objects.names], bool)
+        self._named = ~self._objects.asked
 
     def directive(self, edit: Correction) -> Directive:
         part = edit.kind in (CorrectionKind.PART_ADDED, CorrectionKind.PART_ERASED)

@@ -36,8 +36,8 @@ def draw_lessons(perception: Perception, episode: Episode, written: Mapping[int,
             directive=replace(directive, reason=edit.note or directive.reason),
             xyxy=edit.mask.xyxy,
             text_vector=perception.embed_texts([directive.text])[0],
-            patch_vector=pool(grid["patches"], edit.mask.shape, edit.mask.xyxy),
-            image_vector=grid["cls"],
+            patch_vector=pool(grid.patches, edit.mask.shape, edit.mask.xyxy),
+            image_vector=grid.cls,
             crop=encode_jpeg(
                 resize(crop, (max(round(crop.shape[0] * scale), 1), max(round(crop.shape[1] * scale), 1))), 85
             ),

@@ -1,4 +1,4 @@
-"""Pixel evidence: a weighted sample of pixels, each with the patch vector at its place."""
+"""Sampling pixels, each with the patch vector at its place, and applying a fit on such samples to an image."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from insightseg_core.data.arrays import Arrays, Floats
+from insightseg_core.data.arrays import Floats
 from insightseg_core.data.masks import Shape, Window
 
 _LEVELS = 400  # no component of a unit patch vector is much over 0.3, so a byte holds it in steps of 1/400
@@ -34,7 +34,7 @@ def patches_at(patches: NDArray[Any], shape: Shape, rows: NDArray[Any], columns:
     return np.asarray((blend * _LEVELS).round().clip(-127, 127), np.int8)
 
 
-def design(cues: NDArray[Any], patches: NDArray[np.int8]) -> Floats:
+def design_matrix(cues: NDArray[Any], patches: NDArray[np.int8]) -> Floats:
     """The features of a fit: each sample's own cues, then its patch vector."""
     features = np.empty((len(cues), cues.shape[1] + patches.shape[1]), np.float32)
     features[:, : cues.shape[1]] = cues
@@ -46,18 +46,6 @@ def patch_logits(patches: NDArray[Any], weights: Floats, shape: Shape, part: Win
     """The patch vectors' share of one fitted logit, at each pixel of `part` of an image of `shape`."""
     grid = patches.astype(np.float32) @ (weights * np.float32(_GAIN * _LEVELS))
     return np.asarray(cv2.resize(grid, shape[::-1])[part[1] : part[3], part[0] : part[2]], np.float32)
-
-
-def section(arrays: Arrays, prefix: str) -> Arrays:
-    return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
-
-
-def prefixed(arrays: Arrays, prefix: str) -> dict[str, NDArray[Any]]:
-    return {prefix + name: values for name, values in arrays.items()}
-
-
-def join(parts: Sequence[Arrays]) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts else {}
 
 
 def blur(values: NDArray[Any], sigma: float) -> Floats:

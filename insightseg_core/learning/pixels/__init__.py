@@ -1,0 +1,1 @@
+"""A source of regions for what detectors miss: a linear classifier of pixels."""

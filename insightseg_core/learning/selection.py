@@ -1,0 +1,92 @@
+"""Fitting every source of regions, and choosing for each label those that do best on held-out episodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from insightseg_core.data.regions import Prediction
+from insightseg_core.learning.detector.source import DetectorSource
+from insightseg_core.learning.pixels.source import PixelSource
+from insightseg_core.learning.sources import ADDS, Findings, HeldOut, Query, RegionSource
+from insightseg_core.learning.storage import cacheable
+from insightseg_core.learning.training import TrainingSet
+
+SOURCES: tuple[type[RegionSource], ...] = (PixelSource,)
+"""Those that may replace the detector or fill in beside it, in the order in which they are tried."""
+
+_GOOD_IOU = 0.5  # above it, no further source is tried
+_EPISODES_TO_DOUBT = 5  # that show a label, before a detector which was trained on it can be found wanting
+_EPISODES_TO_COMPARE = 3  # with fewer, a held-out IoU flatters
+_MARGIN = 0.3  # of IoU, divided by the root of the episodes: by so much a source must win to replace another
+_USELESS_IOU = 0.1  # an open detector below it gives way to anything above it
+_LEAST_PRECISION = 0.6  # for a source to fill in beside another
+_EARLY_IOU, _EARLY_RIVAL_IOU = 0.3, 0.15  # from the first episodes: to be used at all, and to replace a rival below
+_OUTLINE_EDITS = 0.15  # expected on a region that is rightly there
+
+
+@cacheable
+@dataclass(frozen=True)
+class Fit:
+    """All that a memory knows of how to predict some labels."""
+
+    digest: str
+    """Of the snapshot that it was fitted to."""
+    sources: tuple[RegionSource, ...]
+    """The detector comes first."""
+    labels: tuple[tuple[str, ...], ...]
+    """For each source, those that it was chosen for."""
+
+    @property
+    def detector(self) -> DetectorSource:
+        assert isinstance(self.sources[0], DetectorSource)
+        return self.sources[0]
+
+    def predict(self, query: Query, labels: Sequence[str]) -> Prediction:
+        found = Findings()
+        for source, own in zip(self.sources, self.labels, strict=True):
+            found += source.find(query, [label for label in labels if label in own], found)
+        unseen = set(labels) - found.sure_of_absence - {region.label for region in found.regions}
+        edits = found.expected_errors + len(unseen) + _OUTLINE_EDITS * len(found.regions)
+        return Prediction(query.picture.working_shape, found.regions, found.suppressed, 1 / (1 + edits))
+
+
+def fit_sources(training: TrainingSet, digest: str = "", others: Sequence[type[RegionSource]] = SOURCES) -> Fit:
+    """With no episodes, the detector alone is left, unchanged."""
+    detector, scores = DetectorSource.fit(training, dict.fromkeys(training.priors, HeldOut(0, 0)))
+    sources: list[RegionSource] = [detector]
+    best, chosen = dict(scores), {label: [0] for label in training.priors}
+    for other in others:
+        rivals = {label: score for label, score in best.items() if _is_wanting(training, label, score)}
+        if not rivals or (fitted := other.fit(training, rivals)) is None:
+            continue
+        for label, score in fitted[1].items():
+            if _replaces(score, rivals[label], unknown=training.priors[label].is_unknown):
+                best[label], chosen[label] = score, [len(sources)]
+            elif _fills_in(score):
+                chosen[label].append(len(sources))
+        sources.append(fitted[0])
+    labels = tuple(tuple(label for label in chosen if index in chosen[label]) for index in range(len(sources)))
+    return Fit(digest, tuple(it.finish(training, own) for it, own in zip(sources, labels, strict=True)), labels)
+
+
+def _is_wanting(training: TrainingSet, label: str, score: HeldOut) -> bool:
+    """Whether another source is worth fitting: the best does poorly, and annotators have added what it missed."""
+    if score.iou >= _GOOD_IOU or not training.has_active(label, ADDS):
+        return False
+    shown = sum(episode.shows(label) for episode in training.recent(label))
+    return training.priors[label].is_unknown or shown >= _EPISODES_TO_DOUBT
+
+
+def _replaces(score: HeldOut, rival: HeldOut, *, unknown: bool) -> bool:
+    if score.episodes < _EPISODES_TO_COMPARE:
+        return score.iou > _EARLY_IOU and rival.iou < _EARLY_RIVAL_IOU
+    wins = score.iou > rival.iou + _MARGIN / math.sqrt(score.episodes)
+    return wins or (unknown and score.iou > _USELESS_IOU > rival.iou)
+
+
+def _fills_in(score: HeldOut) -> bool:
+    if score.episodes < _EPISODES_TO_COMPARE:
+        return score.iou > _EARLY_IOU
+    return score.precision_elsewhere > _LEAST_PRECISION

@@ -1,0 +1,132 @@
+"""Masks from boxes and clicks. The segmenter's canvas, and which window of it is encoded, are known only here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from insightseg_core.data.arrays import Arrays, Floats
+from insightseg_core.data.boxes import stack
+from insightseg_core.data.images import Picture
+from insightseg_core.data.masks import Box, Mask, Shape, Window
+from insightseg_core.models.cache import Cache
+from insightseg_core.models.roles import Segmenter
+from insightseg_core.models.segmenter import CANVAS
+
+_WHOLE: Window = (0, 0, CANVAS, CANVAS)
+_MARGIN = 48  # canvas pixels of context around the prompts
+_STEP = 224  # the encoder's attention window; other sizes are padded up to it anyway
+_ALIGN = 32  # the encoder's coarsest stride
+_BOXES_AT_ONCE = 32  # each is decoded over the whole window, in up to 256 kB
+_SPILL, _LEAST_SPILL = 0.15, 6  # how far a mask may reach past its box: as a share of the box's side, and in pixels
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The segmenter's logits for each pixel in `xyxy`, a margin around one box, in an image of `shape`."""
+
+    shape: Shape
+    xyxy: Window
+    logits: Floats
+
+    def mask(self) -> Mask:
+        return Mask.from_crop(self.shape, self.xyxy[1], self.xyxy[0], self.logits > 0)
+
+
+class Outliner:
+    """Answers prompts in a working image from one embedding: of the part around some boxes, or with none of all."""
+
+    def __init__(self, segmenter: Segmenter, cache: Cache, key: tuple[object, ...], picture: Picture, around: Floats):
+        self._segmenter, self._cache, self._key, self._picture = segmenter, cache, key, picture
+        self._window = window_around(around, picture.working_shape) if len(around) else _WHOLE
+        self._on_disk = not len(around)  # 16 MB at most. Only clicks are worth that: elsewhere the masks are cached
+
+    def embed(self) -> Arrays:
+        key, pixels = (*self._key, self._window), self._picture.pixels
+        return self._cache.fetch(key, lambda: self._segmenter.encode(pixels, self._window), on_disk=self._on_disk)
+
+    def mask(self, xyxy: Box) -> Mask:
+        return self.outlines(stack([xyxy]))[0].mask()
+
+    def outlines(self, boxes: Floats) -> list[Outline]:
+        shape, window = self._picture.working_shape, self._window
+        parts = [_grown(box, shape, window) for box in boxes]
+        keys = [(*self._key, "box", window, box.tobytes()) for box in boxes]
+        logits = [self._cache.get(key) for key in keys]
+        new = [index for index, found in enumerate(logits) if found is None]
+        for start in range(0, len(new), _BOXES_AT_ONCE):
+            batch = new[start : start + _BOXES_AT_ONCE]
+            corners = _to_canvas(boxes[batch].reshape(-1, 2, 2), shape)
+            for index, values in zip(batch, self._segmenter.decode(self.embed(), window, corners, (2, 3)), strict=True):
+                near, around = crop_logits(values, window, shape, parts[index])
+                logits[index] = stored = {"logits": near.astype(np.float16), "window": np.array(around)}
+                self._cache.put(keys[index], stored)
+        return [
+            Outline(shape, part, sample_logits(found["logits"], tuple(found["window"]), shape, part))
+            for part, found in zip(parts, logits, strict=True)
+            if found
+        ]
+
+    def prompted(self, box: Box | None, points: Sequence[tuple[float, float, bool]]) -> Mask:
+        """The object in a box, at points that are inside (True) or outside it, or both. It may reach anywhere."""
+        shape, window = self._picture.working_shape, self._window
+        prompts = ([(*box[:2], 2), (*box[2:], 3)] if box else []) + [(x, y, int(inside)) for x, y, inside in points]
+        canvas = _to_canvas(np.array([[prompt[:2] for prompt in prompts]], np.float32), shape)
+        (logits,) = self._segmenter.decode(self.embed(), window, canvas, [prompt[2] for prompt in prompts])
+        return Mask.from_dense(sample_logits(logits, window, shape, (0, 0, shape[1], shape[0])) > 0)
+
+
+def load_segmenter(segmenter: Segmenter, pixels: NDArray[np.uint8]) -> None:
+    """By running it on the smallest window."""
+    window = (0, 0, _STEP, _STEP)
+    segmenter.decode(segmenter.encode(pixels, window), window, np.ones((1, 1, 2), np.float32), (1,))
+
+
+def window_around(boxes: Floats, shape: Shape) -> Window:
+    """The part of the canvas that boxes in an image of `shape` need."""
+    scaled = boxes * CANVAS / np.tile(shape[::-1], 2)
+    low = (scaled[:, :2].min(axis=0) - _MARGIN).clip(0) // _ALIGN * _ALIGN
+    high = (scaled[:, 2:].max(axis=0) + _MARGIN).clip(max=CANVAS)
+    size = (np.ceil((high - low) / _STEP) * _STEP).clip(2 * _STEP, CANVAS)
+    low = (np.round((low + high - size) / 2 / _ALIGN) * _ALIGN).clip(0, CANVAS - size)
+    return int(low[0]), int(low[1]), int(low[0] + size[0]), int(low[1] + size[1])
+
+
+def crop_logits(logits: Floats, window: Window, shape: Shape, part: Window) -> tuple[Floats, Window]:
+    """Those of a window's logits that `sample_logits` reads for `part`, and the smaller window that they cover."""
+    cells = (np.array(part) * CANVAS / np.tile(shape[::-1], 2) - np.tile(window[:2], 2)) / 4
+    left, top = np.clip(cells[:2] - 2, 0, np.array(logits.shape[::-1]) - 1).astype(int).tolist()
+    right, bottom = np.clip(cells[2:] + 3, (left + 1, top + 1), logits.shape[::-1]).astype(int).tolist()
+    x, y = window[:2]
+    return logits[top:bottom, left:right], (x + 4 * left, y + 4 * top, x + 4 * right, y + 4 * bottom)
+
+
+def sample_logits(logits: NDArray[np.floating], window: Window, shape: Shape, part: Window) -> Floats:
+    """Stride-4 logits of a canvas window, at each pixel of `part` of an image of `shape`."""
+    sx, sy = CANVAS / 4 / shape[1], CANVAS / 4 / shape[0]
+    x, y = (part[0] + 0.5) * sx - 0.5 - window[0] / 4, (part[1] + 0.5) * sy - 0.5 - window[1] / 4
+    sampled = cv2.warpAffine(
+        logits.astype(np.float32),
+        np.array([[sx, 0, x], [0, sy, y]]),
+        (part[2] - part[0], part[3] - part[1]),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    return np.asarray(sampled, np.float32)
+
+
+def _to_canvas(points: Floats, shape: Shape) -> Floats:
+    return np.asarray(points * CANVAS / np.array(shape[::-1]), np.float32)
+
+
+def _grown(box: Floats, shape: Shape, window: Window) -> Window:
+    """The pixels in which a box's mask is looked for: a margin around it, within the encoded window."""
+    margin = np.maximum((box[2:] - box[:2]) * _SPILL, _LEAST_SPILL)
+    limits = np.array(window) * np.tile(shape[::-1], 2) / CANVAS
+    left, top = np.clip(np.maximum(box[:2] - margin, limits[:2]), 0, np.array(shape[::-1]) - 1).astype(int).tolist()
+    right, bottom = np.ceil(np.minimum(box[2:] + margin, limits[2:])).astype(int).tolist()
+    return left, top, max(right, left + 1), max(bottom, top + 1)
