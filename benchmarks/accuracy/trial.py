@@ -12,7 +12,7 @@ from insightseg.files.dataset import read_dataset
 from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.data.images import Picture
 from insightseg_core.data.regions import Prediction, Region
-from insightseg_core.evaluation.metrics import score_image, summarise
+from insightseg_core.data.scoring import score_image, summarise
 from insightseg_core.formats.labelled import Truth
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory

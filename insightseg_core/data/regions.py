@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -36,6 +36,14 @@ class Region:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Region:
         return cls(**{**data, "mask": Mask.from_rle(data["mask"]), "insights": tuple(data["insights"])})
+
+
+def as_boxes(regions: Iterable[Region], labels: Collection[str]) -> list[Region]:
+    """The regions, with those of some labels replaced by their boxes."""
+    return [
+        replace(it, mask=Mask.from_box(it.mask.shape, it.mask.xyxy), box_only=True) if it.label in labels else it
+        for it in regions
+    ]
 
 
 @dataclass(frozen=True)

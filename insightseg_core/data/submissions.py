@@ -7,7 +7,7 @@ from insightseg_core.data.corrections import CorrectionKind, find_corrections
 from insightseg_core.data.episodes import Episode, Submission
 from insightseg_core.data.limits import check_regions
 from insightseg_core.data.masks import Mask
-from insightseg_core.data.regions import Layout, Prediction, Region
+from insightseg_core.data.regions import Layout, Prediction, Region, as_boxes
 from insightseg_core.errors import InputError
 
 
@@ -41,11 +41,7 @@ def build_episode(submission: Submission, served: Prediction) -> Episode:
         ignored += tuple(Region(label, unknown) for label in submission.policy.labels)
     # Where a label was given as boxes, only boxes can be compared.
     boxed = {region.label for region in (*submitted, *served.regions) if region.box_only}
-    before, after = (
-        [replace(r, mask=Mask.from_box(shape, r.mask.xyxy), box_only=True) if r.label in boxed else r for r in side]
-        for side in (served.regions, submitted)
-    )
-    corrections = tuple(find_corrections(shape, before, after, ignored))
+    corrections = tuple(find_corrections(shape, as_boxes(served.regions, boxed), as_boxes(submitted, boxed), ignored))
     erased = [edit for edit in corrections if edit.kind is CorrectionKind.FALSE]
     nearby = Layout(served.regions)
     specks = [  # what an eraser left of a region is no object

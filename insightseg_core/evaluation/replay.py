@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -15,11 +15,10 @@ import numpy as np
 
 from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.data.insights import Insight
-from insightseg_core.data.masks import Mask
 from insightseg_core.data.policy import Policy, label_key
-from insightseg_core.data.regions import Prediction, Region
+from insightseg_core.data.regions import Prediction
+from insightseg_core.data.scoring import ScoreSums, comparable, score_image
 from insightseg_core.errors import InputError
-from insightseg_core.evaluation.metrics import ScoreSums, score_image
 from insightseg_core.formats.labelled import Example, Truth
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
@@ -162,14 +161,4 @@ def _score(prediction: Prediction, truth: Truth) -> ScoreSums:
     unjudged = (
         r for r in prediction.regions if label_key(r.label) in truth.unasked or any(p.lies_on(r.mask) for p in bare)
     )
-    return score_image(prediction.shape, *comparable(prediction, truth), (*truth.ignored, *unjudged))
-
-
-def comparable(prediction: Prediction, truth: Truth) -> tuple[list[Region], list[Region]]:
-    """True and predicted regions. A box says nothing about an outline, so a label that has one is compared by boxes."""
-    boxed = {region.label for region in truth.regions if region.box_only}
-    true, predicted = (
-        [replace(r, mask=Mask.from_box(prediction.shape, r.mask.xyxy)) if r.label in boxed else r for r in regions]
-        for regions in (truth.regions, prediction.regions)
-    )
-    return true, predicted
+    return score_image(prediction.shape, *comparable(truth.regions, prediction.regions), (*truth.ignored, *unjudged))

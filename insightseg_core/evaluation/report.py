@@ -16,8 +16,8 @@ from insightseg_core.data.images import encode_jpeg, resize
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.overlay import draw_overlay, label_colour
 from insightseg_core.data.regions import Prediction, Region
-from insightseg_core.evaluation.metrics import measures
-from insightseg_core.evaluation.replay import Arm, Replay, comparable
+from insightseg_core.data.scoring import comparable, measures
+from insightseg_core.evaluation.replay import Arm, Replay
 from insightseg_core.evaluation.statistics import tallies
 from insightseg_core.formats.labelled import Truth
 
@@ -135,7 +135,7 @@ def _cases(replay: Replay) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
 
 def _against(prediction: Prediction, truth: Truth) -> list[Region]:
     """A prediction's pixels, labelled with the `_VERDICTS`."""
-    sides = (*comparable(prediction, truth), truth.ignored)
+    sides = (*comparable(truth.regions, prediction.regions), truth.ignored)
     marks = []
     for label in sorted({region.label for side in sides for region in side}):
         true, guess, ignored = (Mask.union(prediction.shape, (r.mask for r in s if r.label == label)) for s in sides)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import convolve1d
 
-from insightseg_core.evaluation.metrics import measures
+from insightseg_core.data.scoring import measures
 from insightseg_core.evaluation.replay import Arm, Replay
 
 RESAMPLES = 2_000

@@ -12,13 +12,14 @@ from typing import Any
 from PIL import Image
 
 from insightseg_core.data.arrays import Arrays, Floats, pack, unpack
-from insightseg_core.data.corrections import Correction, CorrectionKind, issue_count
+from insightseg_core.data.corrections import Correction, CorrectionKind
 from insightseg_core.data.episodes import Episode, Origin, Source
 from insightseg_core.data.images import Picture, decode_picture
 from insightseg_core.data.insights import Directive, Lesson
 from insightseg_core.data.masks import Mask, Window
 from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.data.regions import Prediction, Region
+from insightseg_core.data.scoring import count_edits
 from insightseg_core.errors import LimitError
 from insightseg_core.memory.outcomes import Outcome, find_outcomes
 
@@ -154,7 +155,7 @@ def evidence_digest(content: str, encoder: str) -> str:
 
 
 def _summarise(episode: Episode) -> dict[str, Any]:
-    edits = issue_count(correction.kind for correction in episode.corrections)
+    edits = count_edits(episode.served.shape, episode.served.regions, episode.submitted, episode.ignored)
     regions = [(region.label, region.mask.xyxy, region.mask.area) for region in episode.submitted]
     return {"labels": episode.policy.labels, "regions": regions, "edits": edits, "outcomes": find_outcomes(episode)}
 

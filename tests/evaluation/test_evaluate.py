@@ -184,3 +184,13 @@ def test_intervals_have_the_width_of_theory_and_pairing_narrows_them():
 )
 def test_a_verdict_needs_an_interval_without_zero(low, high, measure, expected):
     assert verdict({"low": low, "high": high}, measure) == expected
+
+
+def test_a_memory_counts_the_edits_that_evaluate_counts(run):
+    joined, slightly_off = [(10, 10, 24, 60), (26, 10, 40, 60)], [(70, 21, 100, 70)]
+    write("teach.json", coco(scenes("teach", 2), [*joined, *slightly_off]))
+    run("learn", "teach", "teach.json")
+    run("evaluate", "teach", "teach.json", "--shuffles", 1)
+    figures = json.loads(Path("evaluation.json").read_text())["results"]["first_pass"]["arms"]["none"]
+    assert (figures["merged"]["value"], figures["fixes"]["value"]) == (1, 1)
+    assert "1.0 an image" in run("insights", "status").out

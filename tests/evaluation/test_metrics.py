@@ -8,7 +8,7 @@ import pytest
 
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region
-from insightseg_core.evaluation.metrics import EDITS, score_image, summarise
+from insightseg_core.data.scoring import EDITS, score_image, summarise
 from insightseg_core.formats.coco import read_coco
 from tests.support.needs import shared
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from insightseg_core.data.masks import Mask, Shape
 from insightseg_core.data.policy import label_key
-from insightseg_core.data.regions import Region
+from insightseg_core.data.regions import Layout, Region, as_boxes
 
 _FAR_APART = 0.02  # of the image's diagonal: pieces of one region with a wider gap are judged apart
 _SPECK = 0.0003  # of the image: a smaller piece is not worth an edit
@@ -60,6 +60,20 @@ def score_image(
     return ScoreSums(*np.sum([ScoreSums(images=1), *pairs], axis=0).tolist())
 
 
+def count_edits(
+    shape: Shape, served: Sequence[Region], submitted: Sequence[Region], ignored: Sequence[Region]
+) -> float:
+    """The edits that turn one side into the other: the one count that pages, commands and `evaluate` give."""
+    sums = score_image(shape, *comparable(submitted, served), ignored)
+    return sums.missed + sums.false + sums.parts + sums.merged
+
+
+def comparable(truth: Sequence[Region], predicted: Sequence[Region]) -> tuple[list[Region], list[Region]]:
+    """A box says nothing about an outline, so a label that has one in the truth is compared by boxes."""
+    boxed = {region.label for region in truth if region.box_only}
+    return as_boxes(truth, boxed), as_boxes(predicted, boxed)
+
+
 def summarise(tallies: Iterable[ScoreSums]) -> dict[str, float]:
     """The figures of `measures` for a set of images."""
     return {name: float(value) for name, value in measures(np.sum([ScoreSums(), *tallies], axis=0)).items()}
@@ -95,7 +109,8 @@ def _score_pair(shape: Shape, true: list[Mask], predicted: list[Mask], ignored: 
         return ScoreSums()
     right = [piece for piece in judged if 2 * piece.overlap(truth) >= piece.area]
     found = [mask for mask in true if 2 * mask.overlap(guess) >= mask.area]
-    covered = (sum(2 * mask.overlap(region) > mask.area for mask in found) for region in predicted)
+    nearby = Layout(Region("", mask) for mask in found)
+    covered = (sum(2 * it.mask.overlap(mask) > it.mask.area for it in nearby.near(mask)) for mask in predicted)
     return ScoreSums(
         pairs=1,
         predicted_pairs=guessed > 0,
