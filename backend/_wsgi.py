@@ -5,7 +5,7 @@ import logging
 
 from werkzeug.serving import make_server
 
-from insightseg.label_studio.ml_backend import build_app
+from insightseg.web.ml_backend import build_app
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="InsightSeg on label-studio-ml's server, on loopback only")

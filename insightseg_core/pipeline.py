@@ -171,7 +171,7 @@ class Engine:
 
     def _consult(self, memory: Memory | None, policy: Policy) -> tuple[Snapshot | None, Policy, Fit]:
         """A memory's snapshot if these models can use it, the policy under its labels' present names, and the fit."""
-        view = memory.account() if memory else None
+        view = memory.view() if memory else None
         controls = view.controls if view else Controls()
         usable = view is not None and view.snapshot.image_version == image_version(self.perception.encoder)
         snapshot = view.snapshot if view and usable else None

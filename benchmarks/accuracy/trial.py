@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.speed.rig import ImageSet
-from insightseg.files.batch import Failures
-from insightseg.files.dataset import read_dataset
+from insightseg.batch.dataset import read_dataset
+from insightseg.batch.running import Failures
 from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.data.images import Picture
 from insightseg_core.data.regions import Prediction, Region

@@ -54,19 +54,19 @@ class Disagreement:
 
 
 def find_disagreements(memory: Memory) -> list[Disagreement]:
-    account = memory.account()
-    sorts = _on_one_image(memory, account), _on_look_alikes(memory, account), _on_insights(memory, account)
+    view = memory.view()
+    sorts = _on_one_image(memory, view), _on_look_alikes(memory, view), _on_insights(memory, view)
     return [found for sort in sorts for found in islice(sort, _LISTED)]
 
 
-def _on_one_image(memory: Memory, account: MemoryView) -> Iterator[Disagreement]:
+def _on_one_image(memory: Memory, view: MemoryView) -> Iterator[Disagreement]:
     on_image: defaultdict[str, list[EpisodeSummary]] = defaultdict(list)
-    for record in reversed(account.records):
-        if _named(record.origin) and not account.controls.excludes(record.origin.teacher):
+    for record in reversed(view.records):
+        if _named(record.origin) and not view.controls.excludes(record.origin.teacher):
             on_image[record.image].append(record)
     pairs = (pair for records in on_image.values() for pair in combinations(records, 2))
     for later, earlier in islice((p for p in pairs if p[0].origin.teacher != p[1].origin.teacher), _PAIRS):
-        labels = (account.controls.present_names(it.labels, it.origin.time) for it in (earlier, later))
+        labels = (view.controls.present_names(it.labels, it.origin.time) for it in (earlier, later))
         if found := _compare(memory, earlier, later, *labels):
             yield found
 
@@ -100,16 +100,16 @@ def _compare(
     return Disagreement(f"On the same image, {summary}", _tasks(earlier.origin, later.origin), (), (crop,))
 
 
-def _on_look_alikes(memory: Memory, account: MemoryView) -> Iterator[Disagreement]:
+def _on_look_alikes(memory: Memory, view: MemoryView) -> Iterator[Disagreement]:
     """Two people made opposite corrections to things that look the same."""
-    insights = account.snapshot.insights
-    images = {record.origin.key: record.image for record in account.counted}
-    current = {episode.origin.key for episode in account.snapshot.episodes}
+    insights = view.snapshot.insights
+    images = {record.origin.key: record.image for record in view.counted}
+    current = {episode.origin.key for episode in view.snapshot.episodes}
     subjects: defaultdict[tuple[CorrectionKind, str, str | None], list[tuple[Insight, LessonSummary]]] = defaultdict(
         list
     )
     for insight in insights:
-        lessons = (it for it in account.lessons[insight.id] if _named(it.origin) and it.origin.key in current)
+        lessons = (it for it in view.lessons[insight.id] if _named(it.origin) and it.origin.key in current)
         subjects[insight.kind, insight.label, insight.previous_label] += [(insight, lesson) for lesson in lessons]
     seen = set()
     for (kind, label, previous), taught in subjects.items():
@@ -137,11 +137,11 @@ def _alike(
         yield from ((some[row], others[column]) for row, column in close.tolist())
 
 
-def _on_insights(memory: Memory, account: MemoryView) -> Iterator[Disagreement]:
+def _on_insights(memory: Memory, view: MemoryView) -> Iterator[Disagreement]:
     """Someone undid the work of an insight that only others taught."""
-    for insight in sorted(account.snapshot.insights, key=lambda insight: -insight.overruled):
-        teachers = dict.fromkeys(it.origin.teacher for it in account.lessons[insight.id] if _named(it.origin))
-        overruling = (record.origin for record, counts in account.firings[insight.id] if counts.overruled)
+    for insight in sorted(view.snapshot.insights, key=lambda insight: -insight.overruled):
+        teachers = dict.fromkeys(it.origin.teacher for it in view.lessons[insight.id] if _named(it.origin))
+        overruling = (record.origin for record, counts in view.firings[insight.id] if counts.overruled)
         against = [origin for origin in overruling if _named(origin) and origin.teacher not in teachers]
         if teachers and against:
             names = ", ".join(dict.fromkeys(origin.teacher for origin in against))

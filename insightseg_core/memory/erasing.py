@@ -13,9 +13,9 @@ from insightseg_core.memory.snapshots import MemoryView
 from insightseg_core.memory.writer import Writer
 
 
-def purge_images(writer: Writer, account: MemoryView, images: Collection[str]) -> int:
+def purge_images(writer: Writer, view: MemoryView, images: Collection[str]) -> int:
     """Remove the episodes of images, given by digest, and refuse them from now on. Gives the number of episodes."""
-    _hand_on_decisions(writer, account, images)
+    _hand_on_decisions(writer, view, images)
     count = 0
     for image in images:
         for row in writer.rows(schema.episodes, schema.episodes.c.image == image):
@@ -41,13 +41,13 @@ def _forget_replies(writer: Writer, which: ColumnElement[bool]) -> None:
     writer.connection.execute(update(schema.vlm_usage).where(which).values(reply=None, task=""))
 
 
-def _hand_on_decisions(writer: Writer, account: MemoryView, images: Collection[str]) -> None:
+def _hand_on_decisions(writer: Writer, view: MemoryView, images: Collection[str]) -> None:
     """A decision names the wordings that its insight had then. Let it also name those that will outlast them."""
-    staying = {lesson.wording.id for it in account.records if it.image not in images for lesson in it.lessons}
-    going = {lesson.wording.id for it in account.records if it.image in images for lesson in it.lessons}
+    staying = {lesson.wording.id for it in view.records if it.image not in images for lesson in it.lessons}
+    going = {lesson.wording.id for it in view.records if it.image in images for lesson in it.lessons}
     going |= {row["id"] for row in writer.rows(schema.wordings) if row["image"] in images}
     going -= staying
-    successors = {name: _successors(account, name, staying) for name in going}
+    successors = {name: _successors(view, name, staying) for name in going}
     for row in writer.rows(schema.overrides):
         override = Override.from_json(row["override"])
         if going.isdisjoint(override.wordings):
@@ -59,12 +59,12 @@ def _hand_on_decisions(writer: Writer, account: MemoryView, images: Collection[s
             writer.add(schema.overrides, position=row["position"], override=handed_on.to_json())
 
 
-def _successors(account: MemoryView, wording: str, staying: Collection[str]) -> list[str]:
+def _successors(view: MemoryView, wording: str, staying: Collection[str]) -> list[str]:
     """The wordings in a wording's groups, and those that will join them when their episodes count."""
-    groups, counted = account.heirs.get(wording, ()), set(account.counted)
+    groups, counted = view.heirs.get(wording, ()), set(view.counted)
     found = [name for group in groups for name in group.wordings]
-    waiting = [lesson.wording for it in account.records if it not in counted for lesson in it.lessons]
-    for decided in account.decided.values():
+    waiting = [lesson.wording for it in view.records if it not in counted for lesson in it.lessons]
+    for decided in view.decided.values():
         for group in (group for group in decided.groups if group in groups):
             first = group.first.wording
             same = (it for it in waiting if (it.kind, it.label) == (first.kind, first.label))

@@ -60,7 +60,7 @@ class Memory:
     def __init__(self, database: Database, name: str = "default") -> None:
         self.database, self.name = database, check_name(name)
         self._lock = threading.Lock()
-        self._ledger = Replica(name)
+        self._replica = Replica(name)
         self._builder = Builder(EvidenceCache(database, name))
         self._built: tuple[int, MemoryView] | None = None
 
@@ -85,7 +85,7 @@ class Memory:
     def reembed_sentences(self, encoder: str, embed: Callable[[Sequence[str]], Floats]) -> None:
         """Bring every lesson to an encoder's text version at once, since sentences of two versions would not group."""
         version = text_version(encoder)
-        lessons = (it for record in self.account().records for it in record.lessons)
+        lessons = (it for record in self.view().records for it in record.lessons)
         texts = list({it.directive.text for it in lessons if text_version(it.wording.encoder) != version})
         vectors = dict(zip(texts, embed(texts), strict=True))  # before the memory is locked
         with writing(self.database, self.name) as writer:
@@ -102,14 +102,14 @@ class Memory:
                 writer.remove_episode(stored)
 
     def snapshot(self) -> Snapshot:
-        return self.account().snapshot
+        return self.view().snapshot
 
-    def account(self) -> MemoryView:
+    def view(self) -> MemoryView:
         with self._lock:
             with self.database.read() as connection:
-                self._ledger.refresh(connection)
-            if self._built is None or self._built[0] != self._ledger.revision:
-                self._built = self._ledger.revision, self._builder.build(self._ledger)
+                self._replica.refresh(connection)
+            if self._built is None or self._built[0] != self._replica.revision:
+                self._built = self._replica.revision, self._builder.build(self._replica)
             return self._built[1]
 
     def episode(self, key: str) -> Episode | None:

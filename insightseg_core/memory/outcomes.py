@@ -56,7 +56,7 @@ def find_outcomes(episode: Episode) -> list[Outcome]:
     return [(insight, fate, count) for (insight, fate), count in sorted(counts.items())]
 
 
-def tally(kind: CorrectionKind, fates: Iterable[tuple[str, int]]) -> FiringCounts:
+def count_firings(kind: CorrectionKind, fates: Iterable[tuple[str, int]]) -> FiringCounts:
     """Judge the fates of one episode's regions for an insight of this kind."""
     fired = upheld = overruled = 0
     for fate, count in fates:

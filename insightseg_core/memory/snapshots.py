@@ -1,4 +1,4 @@
-"""Derives a snapshot from a ledger: which episodes count, the insights they form, and the state of each."""
+"""Derives a snapshot from a replica: which episodes count, the insights they form, and the state of each."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from insightseg_core.memory.decisions import Decided, decide
 from insightseg_core.memory.evidence_cache import EvidenceCache
 from insightseg_core.memory.grouping import Admission, Group, Grouping
 from insightseg_core.memory.model import Snapshot
-from insightseg_core.memory.outcomes import FiringCounts, keeps_being_overruled, tally
+from insightseg_core.memory.outcomes import FiringCounts, count_firings, keeps_being_overruled
 from insightseg_core.memory.ranking import not_outranked
 from insightseg_core.memory.records import ID_LENGTH, EpisodeSummary, LessonSummary, Wording, fingerprint
 from insightseg_core.memory.replica import Replica
@@ -26,12 +26,12 @@ from insightseg_core.models.catalogue import image_version
 
 _Subject = tuple[CorrectionKind, str, str]  # with the keys of the label and the previous label
 _key = cache(label_key)
-_tally = cache(tally)
+_count_firings = cache(count_firings)
 
 
 @dataclass(frozen=True, eq=False)
 class MemoryView:
-    """A snapshot, and what lies behind it for people who review it."""
+    """A snapshot, and what lies behind it for the people who steer the memory."""
 
     snapshot: Snapshot
     controls: Controls
@@ -54,9 +54,9 @@ class Builder:
         self._groupings: dict[_Subject, Grouping] = {}
         self._admissions: dict[str, Admission] = {}
 
-    def build(self, ledger: Replica) -> MemoryView:
-        controls = ledger.controls
-        records = tuple(sorted(ledger.records.values(), key=lambda record: (record.origin.time, record.origin.key)))
+    def build(self, replica: Replica) -> MemoryView:
+        controls = replica.controls
+        records = tuple(sorted(replica.records.values(), key=lambda record: (record.origin.time, record.origin.key)))
         excluded = set(filter(controls.excludes, {record.origin.teacher for record in records}))
         labels = {
             record: controls.present_names(record.labels, record.origin.time)
@@ -67,8 +67,8 @@ class Builder:
         version = image_version(counted[-1].encoder) if counted else ""
 
         self._regroup(counted, labels)
-        group_of, alike = self._locate(ledger.wordings.values(), controls)
-        found = decide(self._groupings.values(), ledger.overrides, group_of, alike)
+        group_of, alike = self._locate(replica.wordings.values(), controls)
+        found = decide(self._groupings.values(), replica.overrides, group_of, alike)
         found.sort(key=lambda each: _age(each.groups[0].first))
         decided = {each.groups[0].first.wording.id: each for each in found}
         id_of = {group: name for name, each in decided.items() for group in each.groups}
@@ -207,7 +207,7 @@ def _firings(
             if (name := aliases.get(served_as)) and (record.origin.source is Source.PERSON or name not in personal):
                 fates[name] = (*fates.get(name, ()), (fate, count))
         for name, met in fates.items():
-            firings[name].append((record, _tally(lessons[name][0].wording.kind, met)))
+            firings[name].append((record, _count_firings(lessons[name][0].wording.kind, met)))
     return firings
 
 

@@ -21,15 +21,15 @@ MAX_SENTENCE = 1_000
 _LEAST_PREFIX = 4
 
 
-def find_insight(account: MemoryView, name: str) -> Insight:
+def find_insight(view: MemoryView, name: str) -> Insight:
     """By its id, an id that it had before, or the start of either."""
-    aliases, name = account.snapshot.aliases, name.strip().lower()
+    aliases, name = view.snapshot.aliases, name.strip().lower()
     if len(name) < _LEAST_PREFIX:
         raise InputError(f"there is no insight {name!r}; give at least {_LEAST_PREFIX} characters of an id")
     found = {now for alias, now in aliases.items() if alias.startswith(name)}
     if len(found) != 1:
         raise InputError(f"there is {'more than one' if found else 'no'} insight {name[:40]!r} in this memory")
-    return next(insight for insight in account.snapshot.insights if insight.id in found)
+    return next(insight for insight in view.snapshot.insights if insight.id in found)
 
 
 def can_merge(a: Insight, b: Insight) -> bool:
@@ -48,9 +48,9 @@ class Steering:
 
     def merge(self, target: str, others: Sequence[str]) -> None:
         """Fold insights into `target`, which keeps its id, sentence and state."""
-        account = self.memory.account()
-        kept = find_insight(account, target)
-        for other in (find_insight(account, name) for name in others):
+        view = self.memory.view()
+        kept = find_insight(view, target)
+        for other in (find_insight(view, name) for name in others):
             if other is kept:
                 raise InputError(f"insight {kept.id} cannot be merged with itself")
             if not can_merge(kept, other):
@@ -59,8 +59,8 @@ class Steering:
 
     def split(self, name: str) -> None:
         """Undo the merges that made an insight."""
-        account = self.memory.account()
-        if len(account.decided[find_insight(account, name).id].groups) < 2:
+        view = self.memory.view()
+        if len(view.decided[find_insight(view, name).id].groups) < 2:
             raise InputError(f"insight {name} was not made by a merge")
         self._override("split", [name])
 
@@ -72,8 +72,8 @@ class Steering:
         self._override("restore", names)
 
     def approve(self, *names: str) -> None:
-        account = self.memory.account()
-        for insight in (find_insight(account, name) for name in names):
+        view = self.memory.view()
+        for insight in (find_insight(view, name) for name in names):
             if insight.state in (InsightState.RETIRED, InsightState.STALE):
                 raise InputError(f"insight {insight.id} is {insight.state}, not pending; restore it instead")
         self._override("approve", names)
@@ -87,16 +87,16 @@ class Steering:
 
     def require_approval(self, required: bool = True) -> None:
         """The insights that exist now count as approved, except those that were pending when it was switched off."""
-        account = self.memory.account()
-        insights = account.snapshot.insights
+        view = self.memory.view()
+        insights = view.snapshot.insights
         with writing(self.memory.database, self.memory.name) as writer:
             if required and not writer.controls.require_approval:
-                if present := [insight for insight in insights if not account.decided[insight.id].deferred]:
-                    writer.add_override(Override("approve", _wordings(account, present), time=_newest(account)))
+                if present := [insight for insight in insights if not view.decided[insight.id].deferred]:
+                    writer.add_override(Override("approve", _wordings(view, present), time=_newest(view)))
             elif not required and (
                 pending := [insight for insight in insights if insight.state is InsightState.PENDING]
             ):
-                writer.add_override(Override("defer", _wordings(account, pending), time=_newest(account)))
+                writer.add_override(Override("defer", _wordings(view, pending), time=_newest(view)))
             writer.set_controls(replace(writer.controls, require_approval=required))
 
     def exclude(self, teacher: str) -> int:
@@ -106,7 +106,7 @@ class Steering:
         with writing(self.memory.database, self.memory.name) as writer:
             if not writer.controls.excludes(teacher):
                 writer.set_controls(replace(writer.controls, excluded=(*writer.controls.excluded, teacher)))
-        return sum(writer.controls.same_annotator(teacher, it.origin.teacher) for it in self.memory.account().records)
+        return sum(writer.controls.same_annotator(teacher, it.origin.teacher) for it in self.memory.view().records)
 
     def name(self, teacher: str, name: str, keys: str) -> None:
         """Show an annotator under a name, in place of their id in the episodes whose keys start with `keys`."""
@@ -124,8 +124,8 @@ class Steering:
             writer.set_controls(replace(writer.controls, excluded=rest))
 
     def rename_label(self, old: str, new: str) -> None:
-        account, new = self.memory.account(), new.strip()
-        policies = {account.controls.present_names(it.labels, it.origin.time) for it in account.records}
+        view, new = self.memory.view(), new.strip()
+        policies = {view.controls.present_names(it.labels, it.origin.time) for it in view.records}
         with_old = [keys for labels in policies if label_key(old) in (keys := set(map(label_key, labels)))]
         if not new:
             raise InputError("give the label's new name")
@@ -140,7 +140,7 @@ class Steering:
 
     def find_image(self, task: str) -> str:
         """The digest of the stored image that has this task, as insights list it, or this digest."""
-        records = self.memory.account().records
+        records = self.memory.view().records
         found = sorted({record.image for record in records if task in (*_spellings(record.origin.task), record.image)})
         if not found:
             raise InputError(f"memory {self.memory.name!r} has no episode of task or file {task!r}")
@@ -150,9 +150,9 @@ class Steering:
 
     def purge(self, image: str) -> int:
         """Erase an image, by its digest, with all that came from it, for good. Gives the number of episodes."""
-        account = self.memory.account()
+        view = self.memory.view()
         with writing(self.memory.database, self.memory.name) as writer:
-            count = purge_images(writer, account, {image})
+            count = purge_images(writer, view, {image})
         self.memory.database.scrub()
         return count
 
@@ -163,14 +163,14 @@ class Steering:
         self.memory.database.scrub()
 
     def _override(self, action: Action, names: Sequence[str], text: str = "") -> None:
-        account = self.memory.account()
-        if wordings := _wordings(account, [find_insight(account, name) for name in names]):
+        view = self.memory.view()
+        if wordings := _wordings(view, [find_insight(view, name) for name in names]):
             with writing(self.memory.database, self.memory.name) as writer:
-                writer.add_override(Override(action, wordings, text, _newest(account)))
+                writer.add_override(Override(action, wordings, text, _newest(view)))
 
 
-def _newest(account: MemoryView) -> float:
-    return account.records[-1].origin.time
+def _newest(view: MemoryView) -> float:
+    return view.records[-1].origin.time
 
 
 def _spellings(task: str) -> tuple[str, ...]:
@@ -179,6 +179,6 @@ def _spellings(task: str) -> tuple[str, ...]:
     return (task, match[1], f"task {match[1]}", match[2] or task) if match else (task,)
 
 
-def _wordings(account: MemoryView, insights: Sequence[Insight]) -> tuple[str, ...]:
-    groups = (group for insight in insights for group in account.decided[insight.id].groups)
+def _wordings(view: MemoryView, insights: Sequence[Insight]) -> tuple[str, ...]:
+    groups = (group for insight in insights for group in view.decided[insight.id].groups)
     return tuple(wording for group in groups for wording in group.wordings)

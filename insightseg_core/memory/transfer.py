@@ -47,11 +47,11 @@ def import_memory(
     With `recompute` none of the file's evidence is kept, since anyone can forge it: an engine derives it again from
     the episodes.
     """
-    account = memory.account()
+    view = memory.view()
     with open_archive(path) as archive:
-        if account.records and not merge:
+        if view.records and not merge:
             raise InputError(f"memory {memory.name!r} is not empty; import under another name, or give --merge")
-        for own in (lesson for record in account.records for lesson in record.lessons[:1]):
+        for own in (lesson for record in view.records for lesson in record.lessons[:1]):
             for name, vector in ("text", own.wording.vector), ("patch", own.patch_vector), ("image", own.image_vector):
                 archive.check_vector(own.wording.encoder, name, vector)
         total = archive.manifest.episodes
@@ -62,7 +62,7 @@ def import_memory(
 
     stored = 0
     with open_archive(path) as archive:
-        _import_decisions(memory, account, archive)
+        _import_decisions(memory, view, archive)
         for done, (episode, learned, held) in enumerate(archive.episodes(recompute=recompute), total + 1):
             with writing(memory.database, memory.name) as writer:  # one at a time, so that a running server can write
                 stored += writer.save(episode, learned, held=held and writer.controls.paused)
@@ -70,9 +70,9 @@ def import_memory(
     return stored
 
 
-def _import_decisions(memory: Memory, account: MemoryView, archive: Archive) -> None:
+def _import_decisions(memory: Memory, view: MemoryView, archive: Archive) -> None:
     """These go first, so that a retired insight is not in use while the episodes arrive."""
-    manifest, theirs, fresh = archive.manifest, archive.manifest.controls, not account.records
+    manifest, theirs, fresh = archive.manifest, archive.manifest.controls, not view.records
     with writing(memory.database, memory.name) as writer:
         ours = writer.controls
         ours = replace(
@@ -91,7 +91,7 @@ def _import_decisions(memory: Memory, account: MemoryView, archive: Archive) -> 
         for wording in archive.wordings():
             if not writer.rows(schema.purged, schema.purged.c.digest == wording["image"]):
                 writer.add(schema.wordings, **wording)
-        purge_images(writer, account, set(manifest.purged))
+        purge_images(writer, view, set(manifest.purged))
         for key in manifest.tombstones:
             writer.bury(key)
 

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from insightseg.label_studio.annotations import decode
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.templates import template
-from insightseg.studio.photos import write_samples
+from insightseg.launcher.photos import write_samples
 from insightseg_core.data.images import read_picture
 from insightseg_core.data.masks import Mask
 from tests.support.fakes import real_home

@@ -195,7 +195,7 @@ def test_a_new_text_encoder_needs_no_image(engine, memory, tmp_path, monkeypatch
     monkeypatch.setattr(records, "read_episode", None)
     other.update(memory)
     assert memory.outdated(other.perception.encoder) == []
-    assert {len(it.wording.vector) for record in memory.account().records for it in record.lessons} == {2}
+    assert {len(it.wording.vector) for record in memory.view().records for it in record.lessons} == {2}
     assert found(Engine(other.perception).predict(image, PEOPLE, Memory(memory.database, "test"))) == [
         ("Pedestrian", RIGHT)
     ]

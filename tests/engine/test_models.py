@@ -19,7 +19,7 @@ from insightseg_core.models.detectors import ZeroShotDetector
 from insightseg_core.models.encoders import Dino
 from insightseg_core.models.perception import Perception
 from insightseg_core.models.runtime import OpenVino, Torch
-from insightseg_core.models.segmenter import WHOLE, Sam
+from insightseg_core.models.segmenter import Sam
 from tests.support.fakes import real_home
 
 PHOTOS = Path(skimage.__file__).parent / "data"
@@ -165,7 +165,7 @@ def test_a_sam_with_the_windows_of_the_large_checkpoint(tmp_path):
     vision = transformers.Sam2VisionConfig(backbone_config=backbone, backbone_channel_list=[64, 32, 16, 8])
     transformers.Sam2Model(transformers.Sam2Config(vision_config=vision)).save_pretrained(tmp_path)
     segmenter, corners = Sam(OpenVino(tmp_path / "converted"), str(tmp_path)), np.float32([[[40, 40], [99, 99]]])
-    for window, shape in (((0, 0, 448, 672), (1, 168, 112)), (WHOLE, (1, 256, 256))):
+    for window, shape in (((0, 0, 448, 672), (1, 168, 112)), ((0, 0, 1024, 1024), (1, 256, 256))):
         assert segmenter.decode(segmenter.encode(PIXELS, window), window, corners, (2, 3)).shape == shape
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from insightseg.files.batch import Failures
-from insightseg.files.dataset import read_dataset
-from insightseg.files.workbench import split_labels
+from insightseg.batch.dataset import read_dataset
+from insightseg.batch.running import Failures
+from insightseg.batch.workbench import split_labels
 from insightseg_core.data.policy import Policy
 from insightseg_core.errors import InputError
 from tests.files.support import WANTED, coco, counts_in, scenes, stored, write

@@ -10,7 +10,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from insightseg.studio.photos import for_browser
+from insightseg.launcher.photos import for_browser
 from insightseg_core.data.images import decode_picture, find_images, read_picture
 from insightseg_core.errors import InputError, LimitError
 

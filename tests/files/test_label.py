@@ -10,8 +10,8 @@ import pytest
 import yaml
 from PIL import Image
 
-from insightseg.files.batch import ahead
-from insightseg.files.journal import open_journal
+from insightseg.batch.journal import open_journal
+from insightseg.batch.running import ahead
 from insightseg.label_studio.annotations import decode
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.templates import template

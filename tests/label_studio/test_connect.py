@@ -9,7 +9,7 @@ import pytest
 from insightseg.cli.main import main
 from insightseg.label_studio import wiring
 from insightseg.label_studio.client import LabelStudio, LabelStudioError
-from insightseg.server.auth import SECRET_HEADER
+from insightseg.web.auth import SECRET_HEADER
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.settings import EngineSettings

@@ -13,8 +13,8 @@ import pytest
 from uv import find_uv_bin
 
 from insightseg.label_studio.annotations import labels_in
-from insightseg.studio.children import choose_port
-from insightseg.studio.credentials import backend_credentials
+from insightseg.launcher.children import choose_port
+from insightseg.launcher.credentials import backend_credentials
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from tests.support.fakes import BLUE, PINK, RED, draw

@@ -18,10 +18,10 @@ from PIL import Image
 
 from insightseg.label_studio.client import LabelStudio
 from insightseg.label_studio.config import parse_config
-from insightseg.studio.children import choose_port
-from insightseg.studio.photos import SAMPLE_LABELS, for_browser
-from insightseg.studio.state import Imported, State
-from insightseg.studio.workspace import Workspace
+from insightseg.launcher.children import choose_port
+from insightseg.launcher.photos import SAMPLE_LABELS, for_browser
+from insightseg.launcher.state import Imported, StudioState
+from insightseg.launcher.workspace import Workspace
 from insightseg_core.data.images import SUFFIXES, decode_picture, read_picture
 from insightseg_core.errors import InputError
 from tests.support.fakes import RED, draw
@@ -45,7 +45,7 @@ def running(home, *arguments, stop):
     try:
         eventually(lambda: process.poll() is not None or "Ctrl-C" in log.read_text(), 400)
         assert process.poll() is None, log.read_text()
-        token = State.read(home / "studio" / "state.json").login.token
+        token = StudioState.read(home / "studio" / "state.json").login.token
         yield log.read_text(), LabelStudio(f"http://127.0.0.1:{ports[0]}", token)
     finally:
         process.send_signal(stop)
@@ -148,7 +148,7 @@ def test_a_new_home_is_private(tmp_path):
 def test_a_child_stops_when_its_parent_is_killed(tmp_path):
     parent = """
 import os, pathlib, signal, sys
-from insightseg.studio.children import Child
+from insightseg.launcher.children import Child
 command = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", sys.argv[1]]
 child = Child("server", command, os.environ, pathlib.Path("log"), int(sys.argv[1]))
 child.wait_until_ready()

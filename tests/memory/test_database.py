@@ -50,7 +50,7 @@ def test_a_database_of_each_format_opens_whole(fixture, tmp_path):
         assert expected.pop("rows").items() <= found.pop("rows").items()
         assert found == expected
         memory = Memory(database)
-        assert {it.origin.key: it.edits for it in memory.account().records}["relabel"] == 2  # a miss and a false one
+        assert {it.origin.key: it.edits for it in memory.view().records}["relabel"] == 2  # a miss and a false one
         assert not memory.accepts(deleted("retracted", 99).episode.origin)
         assert memory.is_purged(picture("purged").digest)
 

@@ -283,7 +283,7 @@ def test_a_purged_image_is_gone_and_stays_gone(stored):
         assert connection.scalar(select(schema.vlm_usage.c.cost)) == 2
     assert not [text for text in ("private", "face", POSTERS) if text in rows]
     with pytest.raises(InputError):
-        find_insight(stored.account(), secret.id)
+        find_insight(stored.view(), secret.id)
 
 
 def test_a_purge_leaves_no_bytes_in_the_sqlite_files(memory, tmp_path):

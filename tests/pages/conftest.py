@@ -5,9 +5,9 @@ import httpx
 import pytest
 import uvicorn
 
-from insightseg.server.app import build_app
 from insightseg.service.service import Service
 from insightseg.settings import Settings
+from insightseg.web.app import build_app
 from insightseg_core.memory.memory import Memory
 from tests.support.browser import chromium  # noqa: F401
 from tests.support.fakes import fake_engine

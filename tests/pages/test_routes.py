@@ -2,8 +2,8 @@ import lxml.html
 import pytest
 from sqlalchemy import select
 
-from insightseg.pages.chart import edits_chart
 from insightseg.service.schema import served
+from insightseg.web.pages.chart import edits_chart
 from insightseg_core.data.episodes import Source
 from insightseg_core.data.insights import InsightState
 from tests.memory.making import RIDERS, deleted, make, picture, teach, view
@@ -82,9 +82,9 @@ def test_a_purge_drops_the_served_predictions_too(http, memory):
 
 
 def test_the_chart_averages_peoples_edits_into_a_bounded_number_of_bars(memory):
-    assert edits_chart(memory.account()) is None
+    assert edits_chart(memory.view()) is None
     teach(memory, *(deleted(f"e{n}", n) if n < 40 else make(f"e{n}", n) for n in range(120)))
     teach(memory, deleted("robot", 200, source=Source.SUPERVISOR))
-    chart = edits_chart(memory.account())
+    chart = edits_chart(memory.view())
     assert [bar.edits for bar in chart.bars] == [1] * 20 + [0] * 40
     assert (chart.earliest, chart.latest, chart.ticks[-1], chart.bars[-1].last) == (1, 0, 1, 120)

@@ -11,10 +11,10 @@ import uvicorn
 
 from insightseg import assembly
 from insightseg.jobs.queue import PENDING
-from insightseg.server.app import build_app
+from insightseg.launcher.children import choose_port
 from insightseg.service.service import Service
 from insightseg.settings import Settings
-from insightseg.studio.children import choose_port
+from insightseg.web.app import build_app
 from tests.support.label_studio import eventually
 from tests.support.needs import ROOT
 

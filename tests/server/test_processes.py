@@ -7,10 +7,10 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from insightseg.jobs.model import State, jobs
+from insightseg.jobs.model import JobState, jobs
 from insightseg.jobs.queue import PENDING, Queue
+from insightseg.launcher.children import choose_port
 from insightseg.service.overview import waiting_jobs
-from insightseg.studio.children import choose_port
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from tests.server.backends import Caller
@@ -136,7 +136,7 @@ def test_every_acknowledged_event_counts_once_whatever_fails(store, request, und
     def kill_busy_workers():
         eventually(
             lambda: (
-                queue.count((jobs.c.state == State.RUNNING) & (jobs.c.due > time.time())) or not queue.count(PENDING)
+                queue.count((jobs.c.state == JobState.RUNNING) & (jobs.c.due > time.time())) or not queue.count(PENDING)
             )
         )
         revive(*workers)
@@ -153,7 +153,7 @@ def test_every_acknowledged_event_counts_once_whatever_fails(store, request, und
     redis.flush()
 
     eventually(lambda: not queue.count(PENDING), 600)
-    assert queue.count(jobs.c.state == State.FAILED) == 0
+    assert queue.count(jobs.c.state == JobState.FAILED) == 0
     origins, _, insights, _ = found = contents(Memory(database, "project-3"))
     assert 0 < len(origins) < TASKS and insights
     assert found == undisturbed["memory"]

@@ -4,7 +4,7 @@ import socket
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from insightseg.server.auth import SECRET_HEADER, webhook_secret
+from insightseg.web.auth import SECRET_HEADER, webhook_secret
 from tests.server.messages import PROJECT_TOKEN, WANTED, Project, drawn, task
 
 PROJECT = Project()

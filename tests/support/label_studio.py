@@ -23,8 +23,8 @@ import pytest
 from insightseg.label_studio import projects, wiring
 from insightseg.label_studio.client import LabelStudio
 from insightseg.label_studio.templates import template
-from insightseg.studio import instance
-from insightseg.studio.children import Child, choose_port
+from insightseg.launcher import instance
+from insightseg.launcher.children import Child, choose_port
 from tests.support.needs import CACHE, ROOT
 
 ENVIRONMENT = CACHE / "label-studio"

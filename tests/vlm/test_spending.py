@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 from insightseg.settings import Settings
 from insightseg.vlm import spent
 from insightseg_core.agents.vlm.errors import VlmBudgetError, VlmRefusalError
-from insightseg_core.agents.vlm.ledger import Account, Ledger, spent_by_image
+from insightseg_core.agents.vlm.ledger import Ledger, Payer, spent_by_image
 from insightseg_core.data.regions import Usage
 from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.memory.memory import Memory
@@ -142,7 +142,7 @@ def test_callers_at_the_same_moment_cannot_pass_the_cap(server, build, request, 
 
 
 def test_at_the_cap_a_call_waits_for_those_in_flight(database):
-    ledger, account = Ledger(database, 1.5), Account("default", street(0))
+    ledger, account = Ledger(database, 1.5), Payer("default", street(0))
     most, real = Usage(1, cost=1), Usage(1, cost=0.25)
 
     def call():

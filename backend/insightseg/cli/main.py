@@ -7,7 +7,7 @@ import sys
 import typer
 
 from insightseg.cli import commands
-from insightseg.cli.terminal import print_error
+from insightseg.terminal import print_error
 from insightseg_core.errors import InsightSegError
 
 

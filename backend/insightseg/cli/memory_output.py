@@ -6,11 +6,11 @@ from typing import Any
 from rich.filesize import decimal
 from rich.table import Table
 
-from insightseg.cli.terminal import out, plain
-from insightseg.pages import words
-from insightseg.pages.catalogue import Entry
-from insightseg.pages.chart import edits_chart
+from insightseg.service.catalogue import Entry
 from insightseg.service.overview import failed_jobs, waiting_jobs
+from insightseg.terminal import out, plain
+from insightseg.web.pages import words
+from insightseg.web.pages.chart import edits_chart
 from insightseg.wording import count
 from insightseg_core.data.insights import Insight
 from insightseg_core.memory.disagreements import find_disagreements
@@ -22,14 +22,14 @@ def insight_json(insight: Insight) -> dict[str, Any]:
     return {**vars(insight), "anchors": len(insight.anchors), "sentence": insight.sentence}
 
 
-def print_insights(account: MemoryView) -> None:
-    for insight in account.snapshot.insights:
+def print_insights(view: MemoryView) -> None:
+    for insight in view.snapshot.insights:
         subject = f"{insight.label} {words.mistake(insight)}"
         _print(f"{insight.id}  {insight.state:<7}  {subject}; {count(insight.lessons, 'lesson')}, {_use(insight)}")
         _print(f"    {insight.text}", style="bold")
 
 
-def print_insight(account: MemoryView, insight: Insight) -> None:
+def print_insight(view: MemoryView, insight: Insight) -> None:
     _print(insight.text, style="bold")
     facts = [
         ("Id", insight.id),
@@ -37,7 +37,7 @@ def print_insight(account: MemoryView, insight: Insight) -> None:
         ("Mistake", f"{insight.label} {words.mistake(insight)}"),
         ("Guideline", insight.rule),
         ("Lessons", f"{insight.lessons}, with {count(len(insight.anchors), 'anchor')}"),
-        ("Taught by", ", ".join(words.teachers(account.lessons[insight.id]))),
+        ("Taught by", ", ".join(words.teachers(view.lessons[insight.id]))),
         ("Tasks", words.some(insight.tasks, 50)),
         ("Use", _use(insight)),
         *(("Reason", reason) for reason in insight.reasons[-10:]),
@@ -46,17 +46,17 @@ def print_insight(account: MemoryView, insight: Insight) -> None:
 
 
 def print_status(memory: Memory) -> None:
-    account = memory.account()
-    controls, chart = account.controls, edits_chart(account)
+    view = memory.view()
+    controls, chart = view.controls, edits_chart(view)
     at_first = f", {chart.earliest:.1f} at first" if chart and chart.shaped else ""
-    held = count(sum(record.held for record in account.records), "episode")
+    held = count(sum(record.held for record in view.records), "episode")
     waiting = waiting_jobs(memory.database, memory.name)
     facts = [
-        ("Episodes", f"{len(account.records)}, of which {len(account.counted)} count"),
+        ("Episodes", f"{len(view.records)}, of which {len(view.counted)} count"),
         ("Edits", f"{chart.latest:.1f} an image lately{at_first}" if chart else ""),
         ("Learning", f"paused, with {held} waiting" if controls.paused else "on"),
         ("Approval", "required" if controls.require_approval else "not required"),
-        ("Annotators", ", ".join(f"{name} ({n})" for name, n in words.annotators(account.records).most_common())),
+        ("Annotators", ", ".join(f"{name} ({n})" for name, n in words.annotators(view.records).most_common())),
         ("Excluded", ", ".join(controls.excluded)),
         *(("Renamed", f"{rename.old} to {rename.new}") for rename in controls.renames),
         ("Queue", ", ".join(f"{number} {kind}" for kind, number in waiting.items()) or "empty"),

@@ -20,7 +20,7 @@ class Priority(IntEnum):
     SWEEP = 6  # last, so that one round of successors ends before the next is planned
 
 
-class State(StrEnum):
+class JobState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     DONE = "done"

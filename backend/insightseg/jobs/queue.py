@@ -7,12 +7,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, and_, case, delete, func, or_, select, update
 
-from insightseg.jobs.model import Claim, Job, Priority, State, jobs
+from insightseg.jobs.model import Claim, Job, JobState, Priority, jobs
 from insightseg_core.memory.database import Database
 
 Condition = ColumnElement[bool]
 
-PENDING = jobs.c.state.in_((State.QUEUED, State.RUNNING))
+PENDING = jobs.c.state.in_((JobState.QUEUED, JobState.RUNNING))
 _KEEP_DONE = 24 * 3600  # long enough for any command that is following its jobs to have seen them end
 _KEEP_FAILED = 7 * 24 * 3600
 
@@ -36,15 +36,15 @@ class Queue:
         afterwards. One that was set aside stays so, unless `revive`.
         """
         due = time.time() + delay
-        fresh = {"state": State.QUEUED, "due": due, "lease": "", "attempts": 0, "final": False, "outcome": ""}
+        fresh = {"state": JobState.QUEUED, "due": due, "lease": "", "attempts": 0, "final": False, "outcome": ""}
         unique = {(job.project, job.kind, job.subject): job for job in wanted}
         rows = [{**vars(job), **fresh, "revision": 0} for job in unique.values()]
         if not rows:
             return
         insert = self._database.insert(jobs)
         new = insert.excluded
-        pending = or_(jobs.c.state == State.QUEUED, jobs.c.state == State.RUNNING)
-        ended = ~pending if revive else jobs.c.state == State.DONE
+        pending = or_(jobs.c.state == JobState.QUEUED, jobs.c.state == JobState.RUNNING)
+        ended = ~pending if revive else jobs.c.state == JobState.DONE
         statement = insert.on_conflict_do_update(
             index_elements=["project", "kind", "subject"],
             set_={
@@ -73,7 +73,7 @@ class Queue:
             with self._database.write() as connection:
                 row = connection.execute(
                     take.values(
-                        state=State.RUNNING, due=now + self.lease_seconds, lease=lease, attempts=jobs.c.attempts + 1
+                        state=JobState.RUNNING, due=now + self.lease_seconds, lease=lease, attempts=jobs.c.attempts + 1
                     )
                 ).first()
             if row:
@@ -86,37 +86,37 @@ class Queue:
 
     def finish(self, claim: Claim, outcome: str) -> None:
         unchanged = and_(_held(claim), jobs.c.revision == claim.revision)
-        if not self._change(unchanged, state=State.DONE, due=time.time(), lease="", outcome=outcome, payload={}):
+        if not self._change(unchanged, state=JobState.DONE, due=time.time(), lease="", outcome=outcome, payload={}):
             self.defer(claim, 0, attempts=0)
 
     def defer(self, claim: Claim, seconds: float, *, attempts: int, error: str = "") -> None:
         self._change(
-            _held(claim), state=State.QUEUED, due=time.time() + seconds, lease="", attempts=attempts, outcome=error
+            _held(claim), state=JobState.QUEUED, due=time.time() + seconds, lease="", attempts=attempts, outcome=error
         )
 
     def set_aside(self, claim: Claim, error: str, *, final: bool) -> None:
-        self._change(_held(claim), state=State.FAILED, due=time.time(), lease="", outcome=error, final=final)
+        self._change(_held(claim), state=JobState.FAILED, due=time.time(), lease="", outcome=error, final=final)
 
     def postpone(self, which: Condition, seconds: float) -> None:
         """Delay jobs, taking them from their runners."""
         if self.count(and_(PENDING, which)):
-            self._change(and_(PENDING, which), state=State.QUEUED, due=time.time() + seconds, lease="")
+            self._change(and_(PENDING, which), state=JobState.QUEUED, due=time.time() + seconds, lease="")
 
     def hasten(self, which: Condition) -> None:
         """End the wait of jobs that were put off."""
-        self._change(and_(jobs.c.state == State.QUEUED, jobs.c.due > time.time(), which), due=time.time())
+        self._change(and_(jobs.c.state == JobState.QUEUED, jobs.c.due > time.time(), which), due=time.time())
         self._notify()
 
     def cancel(self, which: Condition, outcome: str) -> None:
         """End jobs that no runner holds."""
-        waiting = and_(PENDING, or_(jobs.c.state == State.QUEUED, jobs.c.due < time.time()), which)
-        self._change(waiting, state=State.DONE, due=time.time(), lease="", outcome=outcome, payload={})
+        waiting = and_(PENDING, or_(jobs.c.state == JobState.QUEUED, jobs.c.due < time.time()), which)
+        self._change(waiting, state=JobState.DONE, due=time.time(), lease="", outcome=outcome, payload={})
 
     def retry(self, which: Condition, *, afresh: bool = True) -> int:
         """Queue jobs that were set aside: with all their attempts, or for just one more."""
         attempts = 0 if afresh else jobs.c.attempts - 1
-        failed = and_(jobs.c.state == State.FAILED, which)
-        count = self._change(failed, state=State.QUEUED, due=time.time(), attempts=attempts, final=False)
+        failed = and_(jobs.c.state == JobState.FAILED, which)
+        count = self._change(failed, state=JobState.QUEUED, due=time.time(), attempts=attempts, final=False)
         self._notify()
         return count
 
@@ -133,8 +133,8 @@ class Queue:
 
     def prune(self) -> None:
         """A lesson that was set aside stays until it is learned. A prediction can always be asked for again."""
-        done = and_(jobs.c.state == State.DONE, jobs.c.due < time.time() - _KEEP_DONE)
-        given_up = and_(jobs.c.state == State.FAILED, jobs.c.due < time.time() - _KEEP_FAILED)
+        done = and_(jobs.c.state == JobState.DONE, jobs.c.due < time.time() - _KEEP_DONE)
+        given_up = and_(jobs.c.state == JobState.FAILED, jobs.c.due < time.time() - _KEEP_FAILED)
         with self._database.write() as connection:
             connection.execute(delete(jobs).where(or_(done, and_(given_up, jobs.c.priority > Priority.BACKLOG))))
 

@@ -14,7 +14,7 @@ from insightseg.label_studio.settings import LabelStudioSettings
 from insightseg.service import orders
 from insightseg.service.gate import Gate
 from insightseg.service.label_dates import LabelDates
-from insightseg.service.projects import Project, Projects
+from insightseg.service.projects import ProjectRecord, Projects
 from insightseg.service.schema import migrate
 from insightseg.service.served import Grade, ServedPredictions
 from insightseg.service.settings import ServiceSettings
@@ -28,7 +28,7 @@ from insightseg_core.pipeline import Engine
 log = logging.getLogger(__name__)
 
 
-class Context:
+class ServiceContext:
     def __init__(self, settings: Settings, database: Database, engine: Engine, on_job: Callable[[], None]) -> None:
         self.settings = ServiceSettings.load()
         self.database = migrate(database)
@@ -58,7 +58,9 @@ class Context:
     def memory(self, name: str) -> Memory:
         return self._memories.get(name) or self._memories.setdefault(name, Memory(self.database, name))
 
-    def meet(self, key: str, config: str | None, instructions: str | None = None, memory: str | None = None) -> Project:
+    def meet(
+        self, key: str, config: str | None, instructions: str | None = None, memory: str | None = None
+    ) -> ProjectRecord:
         """Record what a message says about a project; None says nothing. Writes only if something is new."""
         known = self.projects.find(key) or self.projects.create(key, config or "", instructions, memory)
         if config not in (None, known.config):  # first, so that no lesson meets a new label without its date
@@ -68,7 +70,7 @@ class Context:
             self.queue.put(self.after_new_version(project), revive=True)
         return project
 
-    def studio_of(self, project: Project, *, ask_again: bool = False) -> LabelStudio | None:
+    def studio_of(self, project: ProjectRecord, *, ask_again: bool = False) -> LabelStudio | None:
         """The configured Label Studio, if the project is in it. Asking also brings its instructions up to date."""
         if self.studio and (ask_again or project.key not in self._in_studio):
             try:
@@ -87,19 +89,19 @@ class Context:
             self._in_studio[project.key] = found is not None and found.uid == project.key
         return self.studio if self._in_studio.get(project.key) else None
 
-    def settle(self, project: Project) -> None:
+    def settle(self, project: ProjectRecord) -> None:
         """Move the project's version if its lessons call for it."""
         if self.projects.settle(project, self.memory(project.memory).snapshot()):
             self.queue.put(self.after_new_version(project), revive=True)
 
-    def after_new_version(self, project: Project) -> list[Job]:
+    def after_new_version(self, project: ProjectRecord) -> list[Job]:
         return [orders.prepare(project.key), orders.sweep(project.key)] if self.studio else []
 
-    def allow_background_vlm(self, project: Project) -> bool:
+    def allow_background_vlm(self, project: ProjectRecord) -> bool:
         return self.projects.allow_background_vlm(project, self.settings.background_vlm_images)
 
 
-def policy_of(project: Project) -> Policy:
+def policy_of(project: ProjectRecord) -> Policy:
     return _policy(project.config, project.instructions or "")
 
 

@@ -32,7 +32,7 @@ def purge_image(memory: Memory, home: Path, digest: str) -> int:
 def delete_memory(memory: Memory, home: Path) -> None:
     """With all that is kept of the projects that use it. One that is still connected then starts anew."""
     keys = select(projects.c.key).where(projects.c.memory == memory.name)
-    images = {record.image for record in memory.account().records}
+    images = {record.image for record in memory.view().records}
     with migrate(memory.database).write() as connection:
         images.update(connection.scalars(select(served.c.image).where(served.c.project.in_(keys))))
         for table in (jobs, served, label_dates):

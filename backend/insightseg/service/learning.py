@@ -12,10 +12,10 @@ from insightseg.label_studio.client import LabelStudioError, NotFoundError
 from insightseg.label_studio.config import LabelConfig, parse_config
 from insightseg.label_studio.messages import Annotation, Task
 from insightseg.service import orders
-from insightseg.service.context import Context, policy_of
+from insightseg.service.context import ServiceContext, policy_of
 from insightseg.service.gate import Lane
-from insightseg.service.orders import Kind
-from insightseg.service.projects import DAY, Project
+from insightseg.service.orders import JobKind
+from insightseg.service.projects import DAY, ProjectRecord
 from insightseg.service.served import Served
 from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.errors import InputError
@@ -29,7 +29,7 @@ def episode_key(project: str, annotation: int | str) -> str:
     return f"label-studio/{project}/{annotation}"
 
 
-def learn(context: Context, project: Project, job: Job) -> str:
+def learn(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     task, annotation = Task.parse(job.payload["task"]), Annotation.parse(job.payload["annotation"])
     key = episode_key(project.key, annotation.id)
     origin = Origin(
@@ -60,22 +60,24 @@ def learn(context: Context, project: Project, job: Job) -> str:
     seen = {region.label for region in (*submitted, *(shown.regions if shown else ()))}
     if not (labels := _labels_answered(context, project, annotation, seen, fresh=fresh)):
         return "older than every label"
-    review = Submission(origin, picture, policy_of(project).only(labels), submitted, shown, ignored, points)
+    submission = Submission(origin, picture, policy_of(project).only(labels), submitted, shown, ignored, points)
     if context.has_vlm and not job.payload["asked"] and not context.allow_background_vlm(project):
         reason = "today's INSIGHTSEG_BACKGROUND_VLM_IMAGES are used up; Start Training learns the rest now"
         raise NotNow(reason, DAY - time.time() % DAY)
 
     name_annotators(context, project, [annotation.teacher])
     with context.gate.slot(Lane.LESSON if fresh else Lane.BATCH):
-        context.engine.learn(review, memory)
+        context.engine.learn(submission, memory)
         # A run of lessons is followed by one refit, not by one for each.
-        if fresh and not context.queue.count_due(jobs_of(project.key, Kind.LEARN) & (jobs.c.priority == job.priority)):
+        if fresh and not context.queue.count_due(
+            jobs_of(project.key, JobKind.LEARN) & (jobs.c.priority == job.priority)
+        ):
             context.settle(context.projects[project.key])
             context.engine.warm(memory, policy_of(project), models=False)
     return "learned"
 
 
-def retract(context: Context, project: Project, job: Job) -> str:
+def retract(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     """From every memory that has learned the annotation, since the project may have used another before."""
     key = episode_key(project.key, job.payload["annotation"])
     for memory in {context.memory(project.memory), *_holders(context, key)}:
@@ -84,11 +86,11 @@ def retract(context: Context, project: Project, job: Job) -> str:
     return "retracted"
 
 
-def analyse(context: Context, project: Project, job: Job) -> str:
+def analyse(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     return f"{context.engine.retry_analyses(context.memory(project.memory))} analysed"
 
 
-def name_annotators(context: Context, project: Project, teachers: Iterable[str]) -> None:
+def name_annotators(context: ServiceContext, project: ProjectRecord, teachers: Iterable[str]) -> None:
     """Events give only a user's id. A lesson does not wait for the name: reconciliation asks again."""
     memory, keys = context.memory(project.memory), episode_key(project.key, "")
     for teacher in set(filter(None, teachers)) - memory.controls().names.get(keys, {}).keys():
@@ -97,16 +99,16 @@ def name_annotators(context: Context, project: Project, teachers: Iterable[str])
                 Steering(memory).name(teacher, studio.email_of(teacher) or teacher, keys)
 
 
-def config_with_former_names(context: Context, project: Project) -> LabelConfig:
+def config_with_former_names(context: ServiceContext, project: ProjectRecord) -> LabelConfig:
     return with_former_names(parse_config(project.config), _names(context, project))
 
 
-def _names(context: Context, project: Project) -> dict[str, list[str]]:
+def _names(context: ServiceContext, project: ProjectRecord) -> dict[str, list[str]]:
     return context.memory(project.memory).controls().all_names(parse_config(project.config).labels, time.time())
 
 
 def _labels_answered(
-    context: Context, project: Project, annotation: Annotation, seen: set[str], *, fresh: bool
+    context: ServiceContext, project: ProjectRecord, annotation: Annotation, seen: set[str], *, fresh: bool
 ) -> set[str]:
     """Those that it has or was served, and those that existed when it was first submitted.
 
@@ -121,11 +123,11 @@ def _labels_answered(
     return (seen & names.keys()).union(context.label_dates.on_offer(project.key, names, created))
 
 
-def _holders(context: Context, key: str) -> list[Memory]:
+def _holders(context: ServiceContext, key: str) -> list[Memory]:
     return [context.memory(name) for name in memories_with(context.database, key)]
 
 
-def _baseline(context: Context, project: Project, task: Task, annotation: Annotation) -> Served | None:
+def _baseline(context: ServiceContext, project: ProjectRecord, task: Task, annotation: Annotation) -> Served | None:
     """The prediction that the annotator started from: by the ids of its regions, or else by Label Studio's link."""
     if found := context.served.with_ids(project.key, task.id, id_prefixes(annotation.result)):
         return found

@@ -13,7 +13,7 @@ from insightseg.label_studio.messages import Annotation, Task
 START_TRAINING = "Start Training"
 
 
-class Kind(StrEnum):
+class JobKind(StrEnum):
     LEARN = "learn"
     RETRACT = "retract"
     RECONCILE = "reconcile"
@@ -29,7 +29,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Wish:
+class PredictOptions:
     """How someone asked for predictions. The defaults are those of Retrieve Predictions."""
 
     prelabel: bool = False
@@ -50,60 +50,62 @@ def learn(project: str, task: Task, annotation: Annotation, priority: Priority, 
     saved = annotation.time or time.time()
     subject = f"annotation {annotation.id} of {task_subject(task.id)}, saved {datetime.fromtimestamp(saved, UTC)}"
     payload = {"task": task.bare().model_dump(mode="json"), "annotation": annotation.model_dump(mode="json")}
-    return Job(project, Kind.LEARN, subject, priority, {**payload, "time": saved, "asked": asked})
+    return Job(project, JobKind.LEARN, subject, priority, {**payload, "time": saved, "asked": asked})
 
 
 def lessons_of(project: str, task: int) -> Condition:
-    return jobs_of(project, Kind.LEARN) & jobs.c.subject.contains(f" of {task_subject(task)},")
+    return jobs_of(project, JobKind.LEARN) & jobs.c.subject.contains(f" of {task_subject(task)},")
 
 
 def retract(project: str, annotation: int) -> Job:
-    return Job(project, Kind.RETRACT, f"annotation {annotation}", Priority.LESSON, {"annotation": annotation})
+    return Job(project, JobKind.RETRACT, f"annotation {annotation}", Priority.LESSON, {"annotation": annotation})
 
 
 def reconcile(project: str, *, since: float | None = None, asked: bool = False) -> Job:
     subject = START_TRAINING if asked else "all tasks" if since is None else "recent changes"
-    return Job(project, Kind.RECONCILE, subject, Priority.RECONCILE, {"since": since, "asked": asked})
+    return Job(project, JobKind.RECONCILE, subject, Priority.RECONCILE, {"since": since, "asked": asked})
 
 
 def compare(project: str, origin: Job, learned: Mapping[int, list[int]]) -> Job:
     """`learned` has, for each task of one page, the annotations that memory held before the page was listed."""
     subject = f"tasks {min(learned)} to {max(learned)} ({origin.subject})"
     payload = {"learned": list(learned.items()), "asked": origin.payload["asked"]}
-    return Job(project, Kind.COMPARE, subject, Priority.RECONCILE, payload)
+    return Job(project, JobKind.COMPARE, subject, Priority.RECONCILE, payload)
 
 
 def analyse(project: str) -> Job:
-    return Job(project, Kind.ANALYSE, "corrections that the VLM has not explained", Priority.BACKLOG)
+    return Job(project, JobKind.ANALYSE, "corrections that the VLM has not explained", Priority.BACKLOG)
 
 
-def predict(project: str, task: int, wish: Wish, needs: str = "") -> Job:
-    return Job(project, Kind.PREDICT, task_subject(task), Priority.BATCH, {"task": task, "wish": asdict(wish)}, needs)
+def predict(project: str, task: int, options: PredictOptions, needs: str = "") -> Job:
+    return Job(
+        project, JobKind.PREDICT, task_subject(task), Priority.BATCH, {"task": task, "wish": asdict(options)}, needs
+    )
 
 
 def release(project: str, last_task: int, version: str, until: float) -> Job:
     payload = {"task": last_task, "version": version, "until": until}
-    return Job(project, Kind.RELEASE, "the rest of Retrieve Predictions", Priority.BATCH, payload)
+    return Job(project, JobKind.RELEASE, "the rest of Retrieve Predictions", Priority.BATCH, payload)
 
 
 def refresh(project: str, task: int, priority: Priority = Priority.SUCCESSOR) -> Job:
-    return Job(project, Kind.REFRESH, task_subject(task), priority, {"task": task})
+    return Job(project, JobKind.REFRESH, task_subject(task), priority, {"task": task})
 
 
 def restamp(project: str, task: int, priority: Priority) -> Job:
-    return Job(project, Kind.RESTAMP, task_subject(task), priority, {"task": task})
+    return Job(project, JobKind.RESTAMP, task_subject(task), priority, {"task": task})
 
 
 def announce(project: str, version: str, *, by_id: bool) -> Job:
     """`by_id` says that the label stream opens only upcoming tasks."""
     payload = {"version": version, "by_id": by_id}
-    return Job(project, Kind.ANNOUNCE, "that stored predictions are up to date", Priority.UPCOMING, payload)
+    return Job(project, JobKind.ANNOUNCE, "that stored predictions are up to date", Priority.UPCOMING, payload)
 
 
 def prepare(project: str, after: int = 0) -> Job:
     subject = "the tasks after the one opened last" if after else "the first unlabelled tasks"
-    return Job(project, Kind.PREPARE, subject, Priority.UPCOMING, {"after": after})
+    return Job(project, JobKind.PREPARE, subject, Priority.UPCOMING, {"after": after})
 
 
 def sweep(project: str) -> Job:
-    return Job(project, Kind.SWEEP, "unlabelled tasks with a prediction", Priority.SWEEP)
+    return Job(project, JobKind.SWEEP, "unlabelled tasks with a prediction", Priority.SWEEP)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import and_, func, select
 
-from insightseg.jobs.model import State, jobs
+from insightseg.jobs.model import JobState, jobs
 from insightseg.jobs.queue import PENDING, Condition, Queue
 from insightseg.service.schema import migrate, projects
 from insightseg_core.memory.database import Database
@@ -42,7 +42,7 @@ def waiting_jobs(database: Database, memory: str) -> dict[str, int]:
 def failed_jobs(database: Database, memory: str) -> list[FailedJob]:
     """The jobs that were set aside, newest first."""
     columns = select(jobs.c.id, jobs.c.kind, jobs.c.subject, jobs.c.attempts, jobs.c.outcome)
-    query = columns.where(jobs.c.state == State.FAILED, _of(memory)).order_by(jobs.c.due.desc())
+    query = columns.where(jobs.c.state == JobState.FAILED, _of(memory)).order_by(jobs.c.due.desc())
     with migrate(database).read() as connection:
         return [FailedJob(*row) for row in connection.execute(query)]
 

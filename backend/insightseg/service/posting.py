@@ -9,11 +9,11 @@ from insightseg.jobs.runner import NotNow
 from insightseg.label_studio.client import LabelStudio, NotFoundError
 from insightseg.label_studio.messages import TITLE, Task
 from insightseg.service import orders
-from insightseg.service.context import Context
+from insightseg.service.context import ServiceContext
 from insightseg.service.gate import Lane
-from insightseg.service.orders import Kind, Wish
+from insightseg.service.orders import JobKind, PredictOptions
 from insightseg.service.predicting import Draft, draft, hand_out, previous_of
-from insightseg.service.projects import VERSION_PREFIX, Project
+from insightseg.service.projects import VERSION_PREFIX, ProjectRecord
 from insightseg.service.served import Grade, is_own, newest_own
 from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.errors import InputError, ModelError
@@ -32,64 +32,68 @@ class Outcome(StrEnum):
     PAST_ALLOWANCE = "past today's INSIGHTSEG_BACKGROUND_VLM_IMAGES"
 
 
-def reason_to_skip(context: Context, project: Project, task: Task, wish: Wish) -> Outcome | None:
+def reason_to_skip(
+    context: ServiceContext, project: ProjectRecord, task: Task, options: PredictOptions
+) -> Outcome | None:
     """What can be told without predicting."""
     stored = newest_own(task)
-    if wish.prelabel and task.is_labeled:
+    if options.prelabel and task.is_labeled:
         return Outcome.LABELLED
     if stored is None:
         return None
-    if wish.prelabel and task.draft_exists:
+    if options.prelabel and task.draft_exists:
         return Outcome.IN_HAND
-    if wish.redo:
+    if options.redo:
         return None
-    previous, wanted = previous_of(context, project.key, task), Grade.REFINED if wish.refine else context.grade
+    previous, wanted = previous_of(context, project.key, task), Grade.REFINED if options.refine else context.grade
     grade = previous.grade if previous else Grade.LOCAL
-    same_version = project.version in (stored.model_version, previous and previous.version) and not wish.recheck
+    same_version = project.version in (stored.model_version, previous and previous.version) and not options.recheck
     return Outcome.CURRENT if grade is Grade.REFINED or grade > wanted or (grade == wanted and same_version) else None
 
 
-def predict(context: Context, project: Project, claim: Claim) -> str:
-    wish, studio = Wish(**claim.job.payload["wish"]), context.studio_of(project)
+def predict(context: ServiceContext, project: ProjectRecord, claim: Claim) -> str:
+    options, studio = PredictOptions(**claim.job.payload["wish"]), context.studio_of(project)
     if studio is None:
         raise InputError(f"project {project.number} is not in this process's LABEL_STUDIO_URL, or that is not set")
     read_at, task = time.monotonic(), _read(studio, project, claim.job)
     if task is None:
         return Outcome.GONE
-    if reason := reason_to_skip(context, project, task, wish):
+    if reason := reason_to_skip(context, project, task, options):
         restamp(studio, task)
         return reason
     try:
-        made = draft(context, project, task, Lane.BATCH, refine=wish.refine, redo=wish.redo)
+        made = draft(context, project, task, Lane.BATCH, refine=options.refine, redo=options.redo)
     except (ModelError, VlmError) as error:
-        if not wish.prelabel or (isinstance(error, VlmError) and not error.stops_batch):
+        if not options.prelabel or (isinstance(error, VlmError) and not error.stops_batch):
             raise
-        context.queue.cancel(jobs_of(project.key, Kind.PREDICT) & (jobs.c.needs == claim.job.needs), Outcome.CANCELLED)
+        context.queue.cancel(
+            jobs_of(project.key, JobKind.PREDICT) & (jobs.c.needs == claim.job.needs), Outcome.CANCELLED
+        )
         raise InputError(str(error)) from error
     return _post(context, studio, project, claim, task, made, read_at)
 
 
-def release(context: Context, project: Project, job: Job) -> str:
+def release(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     """Start on the rest of a request as soon as Label Studio has stored the last prediction of the answer."""
     studio = context.studio_of(project)
     task = _read(studio, project, job) if studio else None
     missing = task and all(stored.model_version != job.payload["version"] for stored in task.predictions)
     if missing and time.time() < job.payload["until"]:
         raise NotNow("Label Studio is still storing the answer", 2)
-    context.queue.hasten(jobs_of(project.key, Kind.PREDICT) & (jobs.c.needs == ""))
+    context.queue.hasten(jobs_of(project.key, JobKind.PREDICT) & (jobs.c.needs == ""))
     return "released"
 
 
-def refresh(context: Context, project: Project, claim: Claim) -> str:
+def refresh(context: ServiceContext, project: ProjectRecord, claim: Claim) -> str:
     """Give an unlabelled task a successor if its masks would change."""
     studio = context.studio_of(project)
-    if context.queue.count(PENDING & jobs_of(project.key, Kind.PREDICT) & (jobs.c.subject == claim.job.subject)):
+    if context.queue.count(PENDING & jobs_of(project.key, JobKind.PREDICT) & (jobs.c.subject == claim.job.subject)):
         return "left to the batch"
     read_at, task = time.monotonic(), _read(studio, project, claim.job) if studio else None
     stored = newest_own(task) if task else None
     if studio is None or task is None or stored is None:
         return Outcome.GONE
-    reason = reason_to_skip(context, project, task, Wish(prelabel=True))
+    reason = reason_to_skip(context, project, task, PredictOptions(prelabel=True))
     if reason is None and context.grade is Grade.VLM and not context.allow_background_vlm(project):
         reason = Outcome.PAST_ALLOWANCE
     if reason:
@@ -98,7 +102,7 @@ def refresh(context: Context, project: Project, claim: Claim) -> str:
     return _post(context, studio, project, claim, task, draft(context, project, task, Lane.BATCH), read_at)
 
 
-def sweep(context: Context, project: Project, job: Job) -> str:
+def sweep(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     studio, predicted = context.studio_of(project), context.served.tasks(project.key)
     if studio is None:
         return "not in Label Studio"
@@ -113,9 +117,9 @@ def sweep(context: Context, project: Project, job: Job) -> str:
     return f"{len(ids)} tasks"
 
 
-def announce(context: Context, project: Project, job: Job) -> str:
+def announce(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     """Until this has run, the label stream asks about every task that it opens, and so shows nothing stale."""
-    own = jobs_of(project.key, Kind.REFRESH, Kind.SWEEP, Kind.PREDICT)
+    own = jobs_of(project.key, JobKind.REFRESH, JobKind.SWEEP, JobKind.PREDICT)
     awaited = own & (jobs.c.priority == Priority.UPCOMING) if job.payload["by_id"] else own
     if context.queue.count(PENDING & awaited):
         raise NotNow("predictions are being brought up to date", 1)
@@ -125,7 +129,7 @@ def announce(context: Context, project: Project, job: Job) -> str:
     return "announced"
 
 
-def restamp_task(context: Context, project: Project, job: Job) -> str:
+def restamp_task(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     studio = context.studio_of(project)
     if studio is None or (task := _read(studio, project, job)) is None:
         return Outcome.GONE
@@ -144,7 +148,7 @@ def restamp(studio: LabelStudio, task: Task, newest: int | None = None) -> None:
             studio.restamp_prediction(stored.id, _SUPERSEDED)
 
 
-def _read(studio: LabelStudio, project: Project, job: Job) -> Task | None:
+def _read(studio: LabelStudio, project: ProjectRecord, job: Job) -> Task | None:
     try:
         return studio.task(project.number, job.payload["task"])
     except NotFoundError:
@@ -152,7 +156,13 @@ def _read(studio: LabelStudio, project: Project, job: Job) -> Task | None:
 
 
 def _post(
-    context: Context, studio: LabelStudio, project: Project, claim: Claim, task: Task, made: Draft, read_at: float
+    context: ServiceContext,
+    studio: LabelStudio,
+    project: ProjectRecord,
+    claim: Claim,
+    task: Task,
+    made: Draft,
+    read_at: float,
 ) -> str:
     """Label Studio has no way to post only once, so whatever might have posted meanwhile is checked for first."""
     if made.is_current:

@@ -11,9 +11,9 @@ from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import PredictRequest, Task, prediction_entry
 from insightseg.label_studio.prompts import guess_label, read_prompt, suggest
 from insightseg.label_studio.results import Encoded, encode
-from insightseg.service.context import Context, policy_of
+from insightseg.service.context import ServiceContext, policy_of
 from insightseg.service.gate import Lane
-from insightseg.service.projects import Project
+from insightseg.service.projects import ProjectRecord
 from insightseg.service.served import Grade, Served, newest_own
 from insightseg_core.data.images import Picture
 from insightseg_core.data.policy import label_key
@@ -34,12 +34,12 @@ class Draft:
     """The task's newest prediction already has these masks."""
 
 
-def previous_of(context: Context, project: str, task: Task) -> Served | None:
+def previous_of(context: ServiceContext, project: str, task: Task) -> Served | None:
     return context.served.behind(project, task.id, newest_own(task))
 
 
 def draft(
-    context: Context, project: Project, task: Task, lane: Lane, *, refine: bool = False, redo: bool = False
+    context: ServiceContext, project: ProjectRecord, task: Task, lane: Lane, *, refine: bool = False, redo: bool = False
 ) -> Draft:
     config, policy, memory = parse_config(project.config), policy_of(project), context.memory(project.memory)
     picture = (context.open_images if lane is Lane.OPEN else context.batch_images).picture(task, config)
@@ -77,13 +77,15 @@ def draft(
     return Draft(encoded, record, is_current=True)
 
 
-def hand_out(context: Context, project: Project, task: Task, made: Draft, version: str) -> dict[str, Any]:
+def hand_out(context: ServiceContext, project: ProjectRecord, task: Task, made: Draft, version: str) -> dict[str, Any]:
     if not context.memory(project.memory).is_purged(made.record.image):
         context.served.store(project.key, task.id, made.record)
     return prediction_entry(made.encoded, version)
 
 
-def answer_click(context: Context, project: Project, task: Task, request: PredictRequest) -> dict[str, Any]:
+def answer_click(
+    context: ServiceContext, project: ProjectRecord, task: Task, request: PredictRequest
+) -> dict[str, Any]:
     """A suggestion is not stored: memory did not predict it, so an object added with it still counts as missed."""
     config = parse_config(project.config)
     picture = context.open_images.picture(task, config, reuse=True)
@@ -98,7 +100,7 @@ def answer_click(context: Context, project: Project, task: Task, request: Predic
     return prediction_entry(suggest(prompt, mask, config, f"smart_{secrets.token_hex(5)}"), project.announced)
 
 
-def _is_unknown(context: Context, snapshot: Snapshot, label: str) -> bool:
+def _is_unknown(context: ServiceContext, snapshot: Snapshot, label: str) -> bool:
     """Whether no detector was trained on the label, and memory has yet to be taught it."""
     lessons = sum(insight.lessons for insight in snapshot.insights if label_key(insight.label) == label_key(label))
     return lessons < _FIRST_FEW and all(name.startswith(ASKED) for name in context.engine.perception.classes_for(label))

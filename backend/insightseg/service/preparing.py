@@ -10,11 +10,11 @@ from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.fetch import FetchError
 from insightseg.label_studio.messages import TITLE, Task
 from insightseg.service import orders
-from insightseg.service.context import Context, policy_of
+from insightseg.service.context import ServiceContext, policy_of
 from insightseg.service.gate import Lane
-from insightseg.service.orders import Wish
+from insightseg.service.orders import PredictOptions
 from insightseg.service.posting import reason_to_skip
-from insightseg.service.projects import Project
+from insightseg.service.projects import ProjectRecord
 from insightseg.service.served import Grade, newest_own
 from insightseg_core.errors import InputError
 
@@ -26,13 +26,13 @@ log = logging.getLogger(__name__)
 class Preparer:
     """Runs in a server, also beside RQ job runners, because it is the server's caches that must be filled."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ServiceContext) -> None:
         self._context = context
         self._done: OrderedDict[tuple[str, int, str], None] = OrderedDict()
         self._opened: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def prepare(self, project: Project, job: Job) -> str:
+    def prepare(self, project: ProjectRecord, job: Job) -> str:
         context, limit = self._context, self._context.settings.upcoming
         studio = context.studio_of(project)
         if studio is None:
@@ -45,7 +45,9 @@ class Preparer:
         wanted = [
             orders.refresh(project.key, task.id, Priority.UPCOMING)
             for task in tasks.values()
-            if task.id != after and newest_own(task) and not reason_to_skip(context, project, task, Wish(prelabel=True))
+            if task.id != after
+            and newest_own(task)
+            and not reason_to_skip(context, project, task, PredictOptions(prelabel=True))
         ]
         # Label Studio can ask twice at once for a task that is opened, and then stores both answers.
         twins = (t for t in tasks.values() if sum(stored.model_version == TITLE for stored in t.predictions) > 1)
@@ -64,7 +66,7 @@ class Preparer:
                 log_failure(log, f"preparing {task.name} of project {project.key}", error)
         return f"{len(tasks)} tasks"
 
-    def _is_new(self, project: Project, task: Task) -> bool:
+    def _is_new(self, project: ProjectRecord, task: Task) -> bool:
         key = project.key, task.id, project.version
         with self._lock:
             known = key in self._done
@@ -73,7 +75,7 @@ class Preparer:
                 self._done.popitem(last=False)
         return not known
 
-    def _fill_caches(self, project: Project, task: Task) -> None:
+    def _fill_caches(self, project: ProjectRecord, task: Task) -> None:
         context, config = self._context, parse_config(project.config)
         picture = context.open_images.picture(task, config)
         with context.gate.slot(Lane.BATCH):

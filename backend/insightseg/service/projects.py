@@ -19,7 +19,7 @@ DAY = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectRecord:
     key: str
     number: int
     own_memory: str
@@ -47,22 +47,24 @@ class Projects:
         self._engine = engine
         self._debounce = debounce
 
-    def find(self, key: str) -> Project | None:
+    def find(self, key: str) -> ProjectRecord | None:
         with self._database.read() as connection:
             row = connection.execute(select(projects).where(projects.c.key == key)).first()
-        return Project(**row._asdict()) if row else None
+        return ProjectRecord(**row._asdict()) if row else None
 
-    def __getitem__(self, key: str) -> Project:
+    def __getitem__(self, key: str) -> ProjectRecord:
         project = self.find(key)
         if project is None:
             raise KeyError(key)
         return project
 
-    def all(self) -> list[Project]:
+    def all(self) -> list[ProjectRecord]:
         with self._database.read() as connection:
-            return [Project(**row._asdict()) for row in connection.execute(select(projects).order_by(projects.c.key))]
+            return [
+                ProjectRecord(**row._asdict()) for row in connection.execute(select(projects).order_by(projects.c.key))
+            ]
 
-    def create(self, key: str, config: str, instructions: str | None, memory: str | None) -> Project:
+    def create(self, key: str, config: str, instructions: str | None, memory: str | None) -> ProjectRecord:
         number, version = project_id(key), _next_version(f"{VERSION_PREFIX}0-")
         row = {"key": key, "number": number, "config": config, "instructions": instructions, "engine": self._engine}
         row |= {"version": version, "announced": version, "moved": 0, "reconciled": 0, "vlm_day": 0, "vlm_images": 0}
@@ -73,7 +75,9 @@ class Projects:
                 connection.execute(insert.on_conflict_do_nothing())
         return self[key]
 
-    def update(self, project: Project, config: str | None, instructions: str | None, memory: str | None) -> Project:
+    def update(
+        self, project: ProjectRecord, config: str | None, instructions: str | None, memory: str | None
+    ) -> ProjectRecord:
         told = {"config": config, "instructions": instructions, "memory": memory}
         changes: dict[str, Any] = {n: value for n, value in told.items() if value not in (None, getattr(project, n))}
         if not changes:
@@ -93,17 +97,17 @@ class Projects:
                 version = _next_version(project.version)
                 self._change(project, projects.c.engine == project.engine, engine=self._engine, version=version)
 
-    def announce(self, project: Project) -> str:
+    def announce(self, project: ProjectRecord) -> str:
         if project.announced not in (project.version, TITLE):
             self._change(project, projects.c.announced != TITLE, announced=projects.c.version)
             return self[project.key].announced
         return project.announced
 
-    def announce_title(self, project: Project, version: str) -> None:
+    def announce_title(self, project: ProjectRecord, version: str) -> None:
         """Let the label stream show stored predictions, unless the version has moved on."""
         self._change(project, projects.c.version == version, announced=TITLE)
 
-    def settle(self, project: Project, snapshot: Snapshot) -> bool:
+    def settle(self, project: ProjectRecord, snapshot: Snapshot) -> bool:
         """Move the version if the lessons have changed and it has not just moved. True if it did.
 
         `snapshot` must be taken after `project` was read.
@@ -117,14 +121,14 @@ class Projects:
             return False
         return self._change(project, unchanged, lessons=lessons, moved=now, version=_next_version(project.version))
 
-    def version_holds(self, project: Project, snapshot: Snapshot) -> bool:
+    def version_holds(self, project: ProjectRecord, snapshot: Snapshot) -> bool:
         """Whether the version still stands for what this process would predict."""
         return project.engine == self._engine and project.lessons == _lessons_digest(snapshot)
 
-    def mark_reconciled(self, project: Project) -> None:
+    def mark_reconciled(self, project: ProjectRecord) -> None:
         self._change(project, projects.c.memory == project.memory, reconciled=time.time())
 
-    def allow_background_vlm(self, project: Project, daily_images: int) -> bool:
+    def allow_background_vlm(self, project: ProjectRecord, daily_images: int) -> bool:
         """Count one image against today's allowance, if any is left."""
         today = int(time.time() // DAY)
         new_day = projects.c.vlm_day != today
@@ -135,7 +139,7 @@ class Projects:
             vlm_images=case((new_day, 1), else_=projects.c.vlm_images + 1),
         )
 
-    def _change(self, project: Project, *conditions: Condition, **values: Any) -> bool:
+    def _change(self, project: ProjectRecord, *conditions: Condition, **values: Any) -> bool:
         if "version" in values:
             values["announced"] = case((projects.c.announced == TITLE, values["version"]), else_=projects.c.announced)
         statement = update(projects).where(projects.c.key == project.key, *conditions).values(values)

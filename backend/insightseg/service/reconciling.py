@@ -8,9 +8,9 @@ from insightseg.jobs.queue import jobs_of
 from insightseg.label_studio.annotations import labels_used
 from insightseg.label_studio.messages import Task
 from insightseg.service import orders
-from insightseg.service.context import Context
+from insightseg.service.context import ServiceContext
 from insightseg.service.learning import config_with_former_names, episode_key, name_annotators
-from insightseg.service.projects import Project
+from insightseg.service.projects import ProjectRecord
 from insightseg_core.data.episodes import Origin
 from insightseg_core.errors import InputError
 from insightseg_core.memory.memory import origins_under
@@ -18,7 +18,7 @@ from insightseg_core.memory.memory import origins_under
 _PAGE = 50  # tasks to a job, so that a lesson never waits for a whole project to be read
 
 
-def reconcile(context: Context, project: Project, job: Job) -> str:
+def reconcile(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     studio = context.studio_of(project, ask_again=True)
     if studio is None:
         return "not in Label Studio"
@@ -27,7 +27,7 @@ def reconcile(context: Context, project: Project, job: Job) -> str:
     if job.payload["asked"]:
         context.queue.retry(own)
     else:
-        context.queue.retry(own & ~jobs.c.final & (jobs.c.kind != orders.Kind.ANALYSE), afresh=False)
+        context.queue.retry(own & ~jobs.c.final & (jobs.c.kind != orders.JobKind.ANALYSE), afresh=False)
 
     # Read before Label Studio is: an annotation that is in memory and then not there has been deleted.
     memory, prefix = context.memory(project.memory), episode_key(project.key, "")
@@ -50,7 +50,7 @@ def reconcile(context: Context, project: Project, job: Job) -> str:
     return f"{len(ids)} tasks"
 
 
-def compare(context: Context, project: Project, job: Job) -> str:
+def compare(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     """A task that is gone is not listed, and so keeps its lessons."""
     studio = context.studio_of(project)
     if studio is None:
@@ -70,11 +70,13 @@ def compare(context: Context, project: Project, job: Job) -> str:
         ]
     context.queue.put(wanted)
     if job.payload["asked"]:
-        context.queue.hasten(jobs_of(project.key, orders.Kind.LEARN) & jobs.c.subject.in_([j.subject for j in wanted]))
+        context.queue.hasten(
+            jobs_of(project.key, orders.JobKind.LEARN) & jobs.c.subject.in_([j.subject for j in wanted])
+        )
     return f"{len(wanted)} missed"
 
 
-def _note_labels(context: Context, project: Project, tasks: Sequence[Task]) -> None:
+def _note_labels(context: ServiceContext, project: ProjectRecord, tasks: Sequence[Task]) -> None:
     """Pages are compared before their lessons run, so that each lesson knows how old the labels are."""
     uses, config = [], config_with_former_names(context, project)
     for annotation in (annotation for task in tasks for annotation in task.annotations):

@@ -14,11 +14,11 @@ from insightseg.label_studio.client import LabelStudioError
 from insightseg.label_studio.messages import TITLE, Task
 from insightseg.label_studio.settings import HOW_TO_CONNECT
 from insightseg.service import orders
-from insightseg.service.context import Context
+from insightseg.service.context import ServiceContext
 from insightseg.service.gate import Lane
-from insightseg.service.orders import Kind, Wish
+from insightseg.service.orders import JobKind, PredictOptions
 from insightseg.service.predicting import draft, hand_out
-from insightseg.service.projects import Project
+from insightseg.service.projects import ProjectRecord
 from insightseg.service.served import newest_own
 from insightseg_core.errors import InputError
 
@@ -30,7 +30,7 @@ _STORING_ONE = 0.5  # the most seconds for each further prediction in it; 0.015 
 log = logging.getLogger(__name__)
 
 
-def open_task(context: Context, project: Project, task: Task) -> Entry:
+def open_task(context: ServiceContext, project: ProjectRecord, task: Task) -> Entry:
     """Always a prediction, even an unchanged one: the label stream shows none of an older version."""
 
     def answer(task: Task) -> Entry:
@@ -46,7 +46,7 @@ def open_task(context: Context, project: Project, task: Task) -> Entry:
         return hand_out(context, project, task, made, project.announced)
 
     # A job that posted a prediction meanwhile would leave the task with two.
-    own_jobs = jobs_of(project.key, Kind.PREDICT, Kind.REFRESH) & (jobs.c.subject == orders.task_subject(task.id))
+    own_jobs = jobs_of(project.key, JobKind.PREDICT, JobKind.REFRESH) & (jobs.c.subject == orders.task_subject(task.id))
     context.queue.postpone(own_jobs, context.settings.predict_deadline)
     try:
         (future,) = _until_deadline(context, answer, [task])
@@ -58,10 +58,10 @@ def open_task(context: Context, project: Project, task: Task) -> Entry:
     return future.result()
 
 
-def retrieve(context: Context, project: Project, tasks: Sequence[Task]) -> list[Entry]:
+def retrieve(context: ServiceContext, project: ProjectRecord, tasks: Sequence[Task]) -> list[Entry]:
     """What is ready by the deadline. The rest is posted later; a task whose masks are unchanged gets nothing."""
     informed = _with_instructions(context, project)
-    queued = context.queue.subjects(PENDING & jobs_of(project.key, Kind.PREDICT) & context.can_run)
+    queued = context.queue.subjects(PENDING & jobs_of(project.key, JobKind.PREDICT) & context.can_run)
 
     can_post = _can_post(context, project)
     # A successor is left to a job, which renames its predecessor in the same step.
@@ -89,7 +89,7 @@ def retrieve(context: Context, project: Project, tasks: Sequence[Task]) -> list[
 
 
 def _until_deadline(
-    context: Context, answer: Callable[[Task], Entry], tasks: Sequence[Task]
+    context: ServiceContext, answer: Callable[[Task], Entry], tasks: Sequence[Task]
 ) -> list[Future[Entry] | None]:
     """None for each task that is unfinished at the deadline, or when the server is told to stop."""
     deadline = time.monotonic() + context.settings.predict_deadline
@@ -104,11 +104,15 @@ def _until_deadline(
     return [None if future in unfinished else future for future in futures]
 
 
-def _queue_rest(context: Context, project: Project, tasks: Sequence[Task], answered: Sequence[Task]) -> None:
+def _queue_rest(
+    context: ServiceContext, project: ProjectRecord, tasks: Sequence[Task], answered: Sequence[Task]
+) -> None:
     """The rest waits until the answer is stored: on SQLite, Label Studio repeats a write that met another's lock."""
     if tasks and context.studio:
         delay = _STORING_SECONDS + _STORING_ONE * len(answered)
-        context.queue.put((orders.predict(project.key, task.id, Wish()) for task in tasks), revive=True, delay=delay)
+        context.queue.put(
+            (orders.predict(project.key, task.id, PredictOptions()) for task in tasks), revive=True, delay=delay
+        )
         if answered:
             release = orders.release(project.key, answered[-1].id, TITLE, time.time() + delay)
             context.queue.put([release], revive=True)
@@ -117,14 +121,14 @@ def _queue_rest(context: Context, project: Project, tasks: Sequence[Task], answe
         log.warning("project %s: %d tasks got no prediction in time; %s", project.key, len(tasks), HOW_TO_CONNECT)
 
 
-def _can_post(context: Context, project: Project) -> bool:
+def _can_post(context: ServiceContext, project: ProjectRecord) -> bool:
     """Otherwise a prediction could never be renamed, and keeps the version that it was made with."""
     with suppress(LabelStudioError):
         return context.studio_of(project) is not None
     return True
 
 
-def _with_instructions(context: Context, project: Project) -> Project:
+def _with_instructions(context: ServiceContext, project: ProjectRecord) -> ProjectRecord:
     """Neither `/setup` nor `/predict` carries them, so the first prediction of a project asks."""
     if project.instructions is not None or context.studio is None:
         return project

@@ -17,8 +17,8 @@ from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import Event, PredictRequest, SetupRequest, predict_reply, setup_reply
 from insightseg.label_studio.settings import HOW_TO_CONNECT
 from insightseg.service import learning, orders, posting, reconciling, retrieval
-from insightseg.service.context import Context
-from insightseg.service.orders import Kind
+from insightseg.service.context import ServiceContext
+from insightseg.service.orders import JobKind
 from insightseg.service.predicting import answer_click
 from insightseg.service.preparing import Preparer
 from insightseg.service.projects import DAY
@@ -31,7 +31,7 @@ from insightseg_core.pipeline import Engine
 
 _POLL_SECONDS = 1  # for what other processes write; this one's own jobs wake its threads at once
 _SAVE_SECONDS = 5  # from the START_TRAINING of a save to its annotation's event, at most
-_FOR_SERVERS = jobs.c.kind == Kind.PREPARE
+_FOR_SERVERS = jobs.c.kind == JobKind.PREPARE
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Service:
     def __init__(self, settings: Settings, database: Database, engine: Engine) -> None:
         self._job_loops: list[Loop] = []
         self._clock_loops: list[Loop] = []
-        self.context = Context(settings, database, engine, self._wake)
+        self.context = ServiceContext(settings, database, engine, self._wake)
         self.runner = Runner(self.context.queue, self._handle)
         redis_url = self.context.settings.redis_url
         self.broker = Broker(redis_url.get_secret_value()) if redis_url else None
@@ -97,7 +97,7 @@ class Service:
         if event.starts_training:
             self._start_training(project.key, maybe_a_save=bool(event.project.trains_on_save))
         elif event.annotated and event.project.trains_on_save:
-            asked = jobs_of(project.key, Kind.RECONCILE) & (jobs.c.subject == orders.START_TRAINING)
+            asked = jobs_of(project.key, JobKind.RECONCILE) & (jobs.c.subject == orders.START_TRAINING)
             context.queue.cancel(asked & (jobs.c.due > time.time()), "sent by a save")
         if event.created_tasks and context.studio:  # annotations that are imported with their tasks send no event
             recent = orders.reconcile(project.key, since=time.time() - DAY)
@@ -156,30 +156,30 @@ class Service:
     def _handle(self, claim: Claim) -> str:
         context, job = self.context, claim.job
         project = context.projects[job.project]
-        match Kind(job.kind):
-            case Kind.LEARN:
+        match JobKind(job.kind):
+            case JobKind.LEARN:
                 return learning.learn(context, project, job)
-            case Kind.RETRACT:
+            case JobKind.RETRACT:
                 return learning.retract(context, project, job)
-            case Kind.ANALYSE:
+            case JobKind.ANALYSE:
                 return learning.analyse(context, project, job)
-            case Kind.RECONCILE:
+            case JobKind.RECONCILE:
                 return reconciling.reconcile(context, project, job)
-            case Kind.COMPARE:
+            case JobKind.COMPARE:
                 return reconciling.compare(context, project, job)
-            case Kind.PREDICT:
+            case JobKind.PREDICT:
                 return posting.predict(context, project, claim)
-            case Kind.RELEASE:
+            case JobKind.RELEASE:
                 return posting.release(context, project, job)
-            case Kind.REFRESH:
+            case JobKind.REFRESH:
                 return posting.refresh(context, project, claim)
-            case Kind.SWEEP:
+            case JobKind.SWEEP:
                 return posting.sweep(context, project, job)
-            case Kind.RESTAMP:
+            case JobKind.RESTAMP:
                 return posting.restamp_task(context, project, job)
-            case Kind.ANNOUNCE:
+            case JobKind.ANNOUNCE:
                 return posting.announce(context, project, job)
-            case Kind.PREPARE:
+            case JobKind.PREPARE:
                 return self._preparer.prepare(project, job)
 
     def _start_training(self, project: str, *, maybe_a_save: bool) -> None:

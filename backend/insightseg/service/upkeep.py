@@ -5,23 +5,23 @@ import time
 
 from insightseg.jobs.queue import jobs_of
 from insightseg.service import orders
-from insightseg.service.context import Context, policy_of
+from insightseg.service.context import ServiceContext, policy_of
 from insightseg.service.gate import Lane
-from insightseg.service.orders import Kind
-from insightseg.service.projects import DAY, Project
+from insightseg.service.orders import JobKind
+from insightseg.service.projects import DAY, ProjectRecord
 
 _PRUNE_SECONDS = 3600
 
 
 class Upkeep:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ServiceContext) -> None:
         self._context = context
         self._started = time.time()
         self._pruned = 0.0
         self._warmed: dict[str, object] = {}
         self._opened: dict[str, int] = {}
 
-    def note(self, project: Project, opened: int = 0) -> None:
+    def note(self, project: ProjectRecord, opened: int = 0) -> None:
         """Record that a project is in use, and which task was opened, at no cost to the request."""
         self._warmed.setdefault(project.key, None)
         if opened:
@@ -52,14 +52,14 @@ class Upkeep:
             memory = context.memory(project.memory)
             state = project.config, project.instructions, memory.snapshot().digest
             first = self._warmed[key] is None
-            if state != self._warmed[key] and (first or not context.queue.count_due(jobs_of(key, Kind.LEARN))):
+            if state != self._warmed[key] and (first or not context.queue.count_due(jobs_of(key, JobKind.LEARN))):
                 self._warmed[key] = state
                 with context.gate.slot(Lane.BATCH):
                     context.engine.warm(memory, policy_of(project))
                 if first:
                     gc.freeze()  # or each full collection stops every thread to visit the model libraries' objects
 
-    def _reconcile_if_due(self, project: Project, now: float) -> None:
+    def _reconcile_if_due(self, project: ProjectRecord, now: float) -> None:
         """Every task is compared at start and once a day; in between, only those that changed within a day."""
         context, last = self._context, project.reconciled
         restarted = last < self._started

@@ -11,7 +11,7 @@ from insightseg_core.agents.protocols import Analysis
 from insightseg_core.agents.vlm.boxes import View
 from insightseg_core.agents.vlm.client import Consultation, Vlm
 from insightseg_core.agents.vlm.context import VlmContext, numbered_rules
-from insightseg_core.agents.vlm.ledger import Account
+from insightseg_core.agents.vlm.ledger import Payer
 from insightseg_core.agents.vlm.prompting import quoted
 from insightseg_core.agents.vlm.provider import Photo
 from insightseg_core.agents.vlm.schema import Line, Numbered, RuleNumber, Scope
@@ -58,7 +58,7 @@ class VlmAnalyzer:
             return Analysis({}, Usage())
         edits = [edit for _, edit in given]
         view, rules = View.of(self.vlm.convention, episode.picture), self._rules(episode, edits)
-        calls = Consultation(self.vlm, Account(memory_name, episode.picture))
+        calls = Consultation(self.vlm, Payer(memory_name, episode.picture))
         scope = Scope(view, episode.policy, {"correction": len(edits), "rule": len(rules)})
         answer = calls.ask("analyst", _Insights, scope, *self._parts(episode, edits, rules, view))
 

@@ -17,7 +17,7 @@ from insightseg_core.agents.vlm.errors import (
     VlmTimeoutError,
     VlmUnavailableError,
 )
-from insightseg_core.agents.vlm.ledger import Account, Ledger
+from insightseg_core.agents.vlm.ledger import Ledger, Payer
 from insightseg_core.agents.vlm.pacing import Pacer
 from insightseg_core.agents.vlm.prompting import instructions, quoted
 from insightseg_core.agents.vlm.provider import Photo, Provider, Reply, Request, rejects_all
@@ -62,7 +62,7 @@ class Vlm:
 class Consultation:
     """The calls that one agent makes about one image. `usage` is what they have cost so far."""
 
-    def __init__(self, vlm: Vlm, account: Account) -> None:
+    def __init__(self, vlm: Vlm, account: Payer) -> None:
         self._vlm, self._account = vlm, account
         self.usage = Usage()
 

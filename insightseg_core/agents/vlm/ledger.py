@@ -22,7 +22,7 @@ _SUMS = [func.coalesce(func.sum(_row[name]), 0) for name in ("calls", "input_tok
 
 
 @dataclass(frozen=True)
-class Account:
+class Payer:
     """What a call is booked to."""
 
     memory: str
@@ -37,7 +37,7 @@ class Ledger:
         self._call_ended = threading.Condition()
 
     @contextmanager
-    def booking(self, account: Account, agent: str, model: str, request: str, most: Usage) -> Iterator[int]:
+    def booking(self, account: Payer, agent: str, model: str, request: str, most: Usage) -> Iterator[int]:
         """The entry of one call. At the cap it waits for this process's other calls, which cost less than they book."""
         with self._call_ended:
             while True:
@@ -56,7 +56,7 @@ class Ledger:
                 self._in_flight -= 1
                 self._call_ended.notify_all()
 
-    def _reserve(self, account: Account, agent: str, model: str, request: str, most: Usage) -> int:
+    def _reserve(self, account: Payer, agent: str, model: str, request: str, most: Usage) -> int:
         """Book the most that a call can cost, before making it. A process that dies leaves this booked.
 
         The row is committed before the sum is taken, so of two callers at the cap at least one sees the other.

@@ -10,7 +10,7 @@ from insightseg_core.agents.protocols import Refinement
 from insightseg_core.agents.vlm.boxes import View
 from insightseg_core.agents.vlm.client import Consultation, Vlm
 from insightseg_core.agents.vlm.context import VlmContext
-from insightseg_core.agents.vlm.ledger import Account
+from insightseg_core.agents.vlm.ledger import Payer
 from insightseg_core.agents.vlm.outlines import Outlines
 from insightseg_core.agents.vlm.supervisor import Issue, Supervisor
 from insightseg_core.data.boxes import ious, stack
@@ -59,7 +59,7 @@ class VlmRefiner:
     context: VlmContext
 
     def refine(self, picture: Picture, policy: Policy, first: Prediction, recalled: Recollection) -> Refinement:
-        calls = Consultation(self.vlm, Account(recalled.memory_name, picture))
+        calls = Consultation(self.vlm, Payer(recalled.memory_name, picture))
         view = View.of(self.vlm.convention, picture)
         taught = _taught_by_people(first, recalled)
         rules = self.context.rules_for(calls, picture, policy, view)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from insightseg_core.agents.vlm.boxes import View
 from insightseg_core.agents.vlm.client import Consultation, Vlm
 from insightseg_core.agents.vlm.context import SMALL, VlmContext, numbered_rules, size, whole_in
-from insightseg_core.agents.vlm.ledger import Account
+from insightseg_core.agents.vlm.ledger import Payer
 from insightseg_core.agents.vlm.outlines import Outlines
 from insightseg_core.agents.vlm.prompting import quoted
 from insightseg_core.agents.vlm.provider import Photo
@@ -77,7 +77,7 @@ class VlmWorker:
         return f"{self.vlm.name}:rules={self.context.rules}:close-ups={self.context.close_ups}:crops={self.examples}"
 
     def propose(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
-        calls = Consultation(self.vlm, Account(recalled.memory_name, picture))
+        calls = Consultation(self.vlm, Payer(recalled.memory_name, picture))
         whole = View.of(self.vlm.convention, picture)
         insights = sorted(recalled.for_prompt(), key=lambda insight: insight.id)  # their ranking asks nothing new
         lessons = self._lessons(insights, recalled)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from insightseg.cli.terminal import out, plain
+from insightseg.terminal import out, plain
 from insightseg.wording import count
 from insightseg_core.errors import InputError
 
@@ -16,8 +16,8 @@ def backup(
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
 ) -> None:
     """Copy the whole database, SQLite or PostgreSQL, into one file. The backend may be running."""
-    from insightseg.pages.catalogue import memory_names
     from insightseg.service.backups import back_up
+    from insightseg.service.catalogue import memory_names
     from insightseg.settings import open_store
 
     with open_store() as database:

@@ -12,13 +12,13 @@ def connect(
     memory: Annotated[str | None, typer.Option(help="The memory from now on. At first, the project's own.")] = None,
 ) -> None:
     """Wire an existing Label Studio project to the backend. Run it again after a change of address or password."""
-    from insightseg.cli.terminal import out, plain
     from insightseg.label_studio import wiring
     from insightseg.label_studio.config import parse_config
     from insightseg.label_studio.settings import LabelStudioSettings
+    from insightseg.launcher.credentials import backend_credentials
     from insightseg.service.overview import memory_of
     from insightseg.settings import open_store
-    from insightseg.studio.credentials import backend_credentials
+    from insightseg.terminal import out, plain
     from insightseg_core.memory.memory import check_name
 
     studio = LabelStudioSettings.load().require_client()

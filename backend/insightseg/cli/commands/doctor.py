@@ -11,8 +11,8 @@ def doctor(
     models: Annotated[bool, typer.Option(help="Load and run the models, downloading them if need be.")] = True,
 ) -> None:
     """Check a set-up and name what to change. Run it where the backend runs, with the same settings."""
-    from insightseg.cli.terminal import out, plain
-    from insightseg.studio.doctor import NotSetUp, checks
+    from insightseg.cli.doctor import NotSetUp, checks
+    from insightseg.terminal import out, plain
     from insightseg_core.errors import InsightSegError
 
     failed = False

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from insightseg.files import options
+from insightseg.cli import options
 
 app = typer.Typer()
 
@@ -26,10 +26,10 @@ def evaluate(
     ] = False,
 ) -> None:
     """Replay a labelled set with and without memory, and report the difference. No stored memory is touched."""
-    from insightseg.files import evaluating
-    from insightseg.files.batch import Failures
-    from insightseg.files.dataset import distinct, read_dataset
-    from insightseg.files.workbench import workbench
+    from insightseg.batch import evaluating
+    from insightseg.batch.dataset import distinct, read_dataset
+    from insightseg.batch.running import Failures
+    from insightseg.batch.workbench import workbench
     from insightseg_core.errors import InputError
     from insightseg_core.evaluation.replay import MEMORY_NAME, Plan
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from insightseg.files import options
+from insightseg.cli import options
 
 app = typer.Typer()
 
@@ -18,8 +18,8 @@ def export(
     yolo: Annotated[Path | None, options.also("A folder for a YOLO data set, with images and a split.")] = None,
 ) -> None:
     """Write the finished labels of a Label Studio project as COCO instances, whichever control drew them."""
-    from insightseg.files.batch import Failures
-    from insightseg.files.exporting import Export, Targets
+    from insightseg.batch.exporting import Export, Targets
+    from insightseg.batch.running import Failures
     from insightseg.label_studio.settings import LabelStudioSettings
     from insightseg.settings import Settings
 

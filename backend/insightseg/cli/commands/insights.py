@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from insightseg.cli.terminal import err, out, plain, progress
-from insightseg.files.options import MemoryName
+from insightseg.cli.options import MemoryName
+from insightseg.terminal import err, out, plain, progress
 from insightseg.wording import count
 from insightseg_core.errors import InputError
 
@@ -38,7 +38,7 @@ class Switch(StrEnum):
 @contextmanager
 def _steering(name: str, *, must_exist: bool = True) -> Iterator[Steering]:
     """A misspelt name is an error, or else it would pause or purge a memory that nobody uses."""
-    from insightseg.pages.catalogue import memory_names
+    from insightseg.service.catalogue import memory_names
     from insightseg.settings import open_store
     from insightseg_core.memory.memory import Memory
     from insightseg_core.memory.steering import Steering
@@ -58,21 +58,21 @@ def _say(text: str) -> None:
 def list_insights(memory: MemoryName = "default", as_json: Json = False) -> None:
     """List the insights, in every state."""
     from insightseg.cli.memory_output import insight_json, print_insights
-    from insightseg.pages.catalogue import memory_names
+    from insightseg.service.catalogue import memory_names
 
     with _steering(memory, must_exist=False) as steering:
-        account = steering.memory.account()
-        if not account.snapshot.insights:
-            if idle := len(account.records) - len(account.counted):
+        view = steering.memory.view()
+        if not view.snapshot.insights:
+            if idle := len(view.records) - len(view.counted):
                 hint = f" Of its episodes, {idle:,} do not count; see `insights status`."
             else:
                 others = [name for name in memory_names(steering.memory.database) if name != memory]
                 hint = f" Choose another with --memory: {', '.join(others)}" if others else ""
             err.print(plain(f"Memory {memory!r} has no insights.{hint}"))
     if as_json:
-        print(json.dumps([insight_json(insight) for insight in account.snapshot.insights], indent=2))
+        print(json.dumps([insight_json(insight) for insight in view.snapshot.insights], indent=2))
     else:
-        print_insights(account)
+        print_insights(view)
 
 
 @insights.command()
@@ -87,15 +87,15 @@ def show(
     from insightseg_core.memory.steering import find_insight
 
     with _steering(memory) as steering:
-        account = steering.memory.account()
-        insight = find_insight(account, id)
+        view = steering.memory.view()
+        insight = find_insight(view, id)
         for number, anchor in enumerate(insight.anchors, 1):
             if crops:
                 _write(crops / f"{insight.id}-{number}.jpg", steering.memory.crop(anchor.lesson))
     if as_json:
         print(json.dumps(insight_json(insight), indent=2))
     else:
-        print_insight(account, insight)
+        print_insight(view, insight)
 
 
 @insights.command()

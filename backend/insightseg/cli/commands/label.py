@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from insightseg.files import options
-from insightseg.files.options import also
+from insightseg.cli import options
+from insightseg.cli.options import also
 
 app = typer.Typer()
 
@@ -27,11 +27,11 @@ def label(
     image_url: Annotated[str | None, also("For --label-studio: the address of IMAGES, such as s3://bucket/a.")] = None,
 ) -> None:
     """Pre-label a folder or one file, and write COCO instances. Run again after a stop, it resumes."""
-    from insightseg.files.batch import Failures
-    from insightseg.files.labelling import WRITER, Labelling, Outputs, known_labels
-    from insightseg.files.per_image import Folders
-    from insightseg.files.tasks_file import TasksFile, read_config
-    from insightseg.files.workbench import read_policy, split_labels, workbench
+    from insightseg.batch.labelling import WRITER, Labelling, Outputs, known_labels
+    from insightseg.batch.per_image import Folders
+    from insightseg.batch.running import Failures
+    from insightseg.batch.tasks_file import TasksFile, read_config
+    from insightseg.batch.workbench import read_policy, split_labels, workbench
     from insightseg_core.errors import InputError
     from insightseg_core.formats.labelled import ImageFolder
 

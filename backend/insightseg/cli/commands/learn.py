@@ -1,6 +1,6 @@
 import typer
 
-from insightseg.files import options
+from insightseg.cli import options
 
 app = typer.Typer()
 
@@ -16,10 +16,10 @@ def learn(
     vlm: options.Vlm = None,
 ) -> None:
     """Learn from finished labels, as if an annotator had corrected each prediction into them."""
-    from insightseg.files import learning
-    from insightseg.files.batch import Failures
-    from insightseg.files.dataset import distinct, read_dataset
-    from insightseg.files.workbench import workbench
+    from insightseg.batch import learning
+    from insightseg.batch.dataset import distinct, read_dataset
+    from insightseg.batch.running import Failures
+    from insightseg.batch.workbench import workbench
 
     failures = Failures()
     dataset = read_dataset(images, annotations, failures, complete=complete)

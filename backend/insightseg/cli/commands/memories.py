@@ -11,7 +11,7 @@ app = typer.Typer()
 def memories(as_json: Annotated[bool, typer.Option("--json", help="Print an array of objects.")] = False) -> None:
     """List the memories, with their projects and sizes."""
     from insightseg.cli.memory_output import print_memories
-    from insightseg.pages.catalogue import describe, memory_names
+    from insightseg.service.catalogue import describe, memory_names
     from insightseg.settings import open_store
     from insightseg_core.memory.memory import Memory
 

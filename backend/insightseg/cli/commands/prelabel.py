@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from insightseg.cli.terminal import out, plain, print_error, progress, warn
-from insightseg.files import options
+from insightseg.cli import options
+from insightseg.terminal import out, plain, print_error, progress, warn
 from insightseg.wording import count
 from insightseg_core.errors import InputError
 
 if TYPE_CHECKING:
-    from insightseg.service.batch import Batch
+    from insightseg.service.prelabelling import Batch
 
 app = typer.Typer()
 
@@ -36,8 +36,8 @@ def prelabel(
     """Give the unlabelled tasks of a Label Studio project a prediction. Run it again to resume."""
     ids = None if tasks is None else _parse_ids(tasks)
 
-    from insightseg.service.batch import Batch
-    from insightseg.service.orders import Wish
+    from insightseg.service.orders import PredictOptions
+    from insightseg.service.prelabelling import Batch
     from insightseg.service.service import Service
     from insightseg.settings import Settings
     from insightseg.vlm import describe_usage, spent
@@ -46,7 +46,9 @@ def prelabel(
     logging.getLogger("insightseg.jobs.runner").setLevel(logging.ERROR)  # the summary names each failure
     started = time.time()
     with closing(Service.open(Settings.load(vlm=vlm))) as service:
-        batch = Batch(service, project, memory, Wish(prelabel=True, refine=refine, redo=redo), dry_run=dry_run)
+        batch = Batch(
+            service, project, memory, PredictOptions(prelabel=True, refine=refine, redo=redo), dry_run=dry_run
+        )
         if not batch.shows_predictions:
             warn(f"Label All Tasks will not show predictions until you run `insightseg connect --project {project}`")
         selected = batch.select(view, ids)
@@ -60,7 +62,7 @@ def prelabel(
             _summarise(batch, len(selected), dry_run, time.time() - started)
             if service.context.has_vlm and batch.project and not dry_run:
                 out.print(describe_usage(spent(service.context.database, batch.project.memory, since=started)))
-    if batch.tally.failures:
+    if batch.summary.failures:
         raise typer.Exit(1)
 
 
@@ -75,13 +77,13 @@ def _run(batch: Batch) -> None:
 
 
 def _summarise(batch: Batch, selected: int, dry_run: bool, seconds: float) -> None:
-    tally = batch.tally
-    for failure in tally.failures:
+    summary = batch.summary
+    for failure in summary.failures:
         print_error(failure)
     counts = {"would be predicted": len(batch.wanted)} if dry_run else {"posted": 0}
-    counts |= tally.outcomes
-    if tally.failures:
-        counts["failed"] = len(tally.failures)
+    counts |= summary.outcomes
+    if summary.failures:
+        counts["failed"] = len(summary.failures)
     parts = ", ".join(f"{number} {what}" for what, number in counts.items())
     out.print(f"{plain(batch.title)}: {count(selected, 'task')}; {parts} ({seconds:.0f} s)")
 

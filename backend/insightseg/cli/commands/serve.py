@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from insightseg.files import options
+from insightseg.cli import options
 
 app = typer.Typer()
 
@@ -14,7 +14,7 @@ def serve(
     vlm: options.Vlm = None,
 ) -> None:
     """Run the ML backend for Label Studio."""
-    from insightseg.server.run import run_server
     from insightseg.settings import Settings
+    from insightseg.web.run import run_server
 
     run_server(Settings.load(vlm=vlm), host, port)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from insightseg.cli.terminal import out, plain
+from insightseg.terminal import out, plain
 
 app = typer.Typer()
 

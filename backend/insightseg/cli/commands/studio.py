@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from insightseg.files import options
+from insightseg.cli import options
 
 app = typer.Typer()
 
@@ -23,9 +23,9 @@ def studio(
     backend_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 9090 if free.")] = None,
 ) -> None:
     """Start Label Studio and the backend, with a connected project of your images. Run again, it resumes."""
-    from insightseg.files.workbench import split_labels
+    from insightseg.batch.workbench import split_labels
+    from insightseg.launcher.run import StudioOptions, run_studio
     from insightseg.settings import Settings
-    from insightseg.studio.run import Request, run_studio
 
     names = split_labels(labels) if labels is not None else ()
-    run_studio(Settings.load(vlm=vlm), Request(images, names, guidelines, memory, control, port, backend_port))
+    run_studio(Settings.load(vlm=vlm), StudioOptions(images, names, guidelines, memory, control, port, backend_port))

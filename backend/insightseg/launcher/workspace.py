@@ -1,0 +1,96 @@
+"""Choosing the project that a run of `studio` opens, and bringing it up to date."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from insightseg.label_studio import projects
+from insightseg.label_studio.client import LabelStudio
+from insightseg.label_studio.config import Tool, parse_config
+from insightseg.label_studio.templates import template, with_labels
+from insightseg.launcher.photos import SAMPLE_LABELS, for_browser, write_samples
+from insightseg.launcher.state import Imported, StudioState
+from insightseg.terminal import progress, warn
+from insightseg_core.data.images import find_images
+from insightseg_core.data.policy import label_key
+from insightseg_core.errors import InputError
+
+
+@dataclass(frozen=True)
+class ProjectPlan:
+    source: Path
+    files: list[Path]
+    labels: tuple[str, ...]
+    resumable: list[Imported]
+    """The one opened last comes first."""
+
+
+class Workspace:
+    def __init__(self, folder: Path) -> None:
+        self._samples = folder / "samples"
+        self._path = folder / "state.json"
+        self.state = StudioState.read(self._path)
+        self.state.write(self._path)  # the login must not be lost once Label Studio has it
+
+    def plan(self, images: Path | None, labels: Sequence[str]) -> ProjectPlan:
+        """The same images resume their projects, unless a label has gone. No arguments resume the last project."""
+        if images is None and not labels and self.state.projects:
+            source = Path(self.state.projects[-1].source)
+            try:
+                files = find_images(source)
+            except InputError:
+                files = []  # Label Studio has copies, so the images may have been moved
+        else:
+            source = (images or write_samples(self._samples)).resolve()
+            files = find_images(source)
+        wanted = {label_key(label) for label in labels}
+        resumable = [
+            project
+            for project in reversed(self.state.projects)
+            if project.source == str(source) and (not labels or {*map(label_key, project.labels)} <= wanted)
+        ]
+        if images and not labels and not resumable:
+            raise InputError(f"say what to label in {images}, as in --labels Person,Car")
+        return ProjectPlan(
+            source, files, tuple(labels or (resumable[0].labels if resumable else SAMPLE_LABELS)), resumable
+        )
+
+    def open(self, studio: LabelStudio, plan: ProjectPlan, control: str | None) -> Imported:
+        """The latest project of the plan that draws with `control`, or a new one."""
+        configs = {project.id: project.label_config for project in studio.projects()}
+        fitting = (p for p in plan.resumable if p.id in configs and (not control or control in _tools(configs[p.id])))
+        if project := next(fitting, None):
+            if list(plan.labels) != project.labels:
+                projects.set_label_config(studio, project.id, with_labels(configs[project.id], plan.labels))
+                project.labels = list(plan.labels)
+        else:
+            title = f"InsightSeg: {plan.source.name}" + (f" ({control})" if control else "")
+            created = projects.create_project(studio, title, template(plan.labels, control or Tool.BRUSH))
+            project = Imported(id=created.id, source=str(plan.source), labels=list(plan.labels))
+        others = (other for other in self.state.projects if other is not project and other.id in configs)
+        self.state.projects = [*others, project]
+        self.state.write(self._path)
+        return project
+
+    def import_images(self, studio: LabelStudio, project: Imported, files: Sequence[Path]) -> None:
+        """Upload the images that are new. A broken one is named, and the rest go on."""
+        try:
+            with progress() as bar:
+                for file in bar.track(files, description="Importing new images"):
+                    try:
+                        with file.open("rb") as stream:
+                            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+                        if digest not in project.digests:
+                            projects.upload_images(studio, project.id, [for_browser(file)])
+                            project.digests.add(digest)
+                    except OSError as error:
+                        warn(f"{file}: {error.strerror}; it is left out")
+                    except InputError as error:
+                        warn(f"{error}; it is left out")
+        finally:
+            self.state.write(self._path)
+
+
+def _tools(config: str) -> set[str]:
+    return {output.tool for output in parse_config(config).outputs.values()}

@@ -1,0 +1,1 @@
+"""The HTTP server around the service, its pages, and the same service behind label-studio-ml."""
