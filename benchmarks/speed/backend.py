@@ -100,7 +100,7 @@ class Backend:
 
     def _pause(self, seconds: float) -> None:
         if failed := failed_jobs(self._database, self.memory.name):
-            raise SystemExit(f"a background job failed: {failed[0].error}")
+            raise SystemExit(f"a background job failed: {failed[0].outcome}")
         time.sleep(seconds)
 
     def _call(self, method: str, path: str, body: Json | None = None) -> tuple[float, Any]:

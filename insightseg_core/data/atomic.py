@@ -8,9 +8,13 @@ from tempfile import TemporaryDirectory
 
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
-    """A name to write under, which replaces `path` if the block succeeds. Whatever is written beside it is removed."""
+    """A name to write under. If the block succeeds and leaves a file there, that replaces `path`.
+
+    Whatever is written beside it is removed.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
         draft = Path(folder, "part")
         yield draft
-        draft.replace(path)
+        if draft.exists():
+            draft.replace(path)

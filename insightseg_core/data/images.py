@@ -123,7 +123,6 @@ def decode_picture(data: bytes, name: str) -> Picture:
 def open_image(data: bytes, name: str) -> Iterator[Image.Image]:
     """The image in 8 bits, not yet upright; `format` is None if it had to be scaled. Failures become `InputError`."""
     _check_bytes(len(data), name)
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     try:
         yield _open(data, name)
     except (InputError, MemoryError):

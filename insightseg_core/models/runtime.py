@@ -21,6 +21,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from insightseg_core.data.arrays import Floats
+from insightseg_core.data.atomic import drafting
 from insightseg_core.errors import ModelError
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ def loading(model: str) -> Iterator[None]:
     """Quieten transformers, and name the model in whatever goes wrong."""
     import transformers
 
+    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -75,6 +77,10 @@ def loading(model: str) -> Iterator[None]:
         if model.startswith((".", "/")) and not Path(model).is_dir():
             cause = "there is no such folder"
         raise ModelError(f"cannot load the model {model}: {cause}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if bars:
+            transformers.logging.enable_progress_bar()
 
 
 def pretrained(architecture: Any, model: str) -> Any:
@@ -205,9 +211,8 @@ def _convert(blueprint: Blueprint, graph: Path, facts: Path) -> None:
     with torch.no_grad():
         converted = openvino.convert_model(blueprint.module, example_input=blueprint.example)
     openvino.save_model(converted, graph, compress_to_fp16=False)
-    partial = facts.with_suffix(".partial")
-    partial.write_text(json.dumps(blueprint.facts), encoding="utf-8")
-    partial.replace(facts)
+    with drafting(facts) as draft:
+        draft.write_text(json.dumps(blueprint.facts), encoding="utf-8")
 
 
 def _import_openvino() -> Any:

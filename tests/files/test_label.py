@@ -38,13 +38,22 @@ LABEL = ("label", "new", "--labels", "Person", "--out", "out.json")
 VLM = ("--vlm", "openai:qwen3-vl")
 
 
+def test_an_imported_memory_is_derived_before_the_first_image(run):
+    scenes("new", 1, start=100)
+    run("learn", *teach_set(), "--memory", "team")
+    run("insights", "export", "team.zip", "--memory", "team")
+    run("insights", "import", "team.zip", "--memory", "copy")
+    run(*LABEL, "--memory", "copy")
+    assert counts_in("out.json") == {"100.png": 1}
+
+
 def test_a_learned_mistake_is_gone_and_the_output_says_why(run):
     scenes("new", 1, start=100)
     run(*LABEL)
     assert counts_in("out.json") == {"100.png": 2}
 
     run("learn", *teach_set(), "--memory", "team")
-    assert "1 region, 1 suppressed by memory" in run(*LABEL, "--memory", "team").out
+    assert "1 region, 1 suppressed." in run(*LABEL, "--memory", "team").out
     (kept,) = regions_in("out.json")["100.png"]
     assert kept.mask.iou(Mask.from_box(SHAPE, WANTED)) > 0.9
     output = json.loads(Path("out.json").read_text())

@@ -3,20 +3,17 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
-from sqlalchemy import select, true
+from sqlalchemy import select
 
-from insightseg.jobs import model
 from insightseg.jobs import queue as queue_module
-from insightseg.jobs.model import Job, Priority, jobs
+from insightseg.jobs.model import Job, JobFilter, Priority
 from insightseg.jobs.queue import Queue
 from insightseg.jobs.runner import MAX_ATTEMPTS, NotNow, Runner
-from insightseg.service import schema
+from insightseg.jobs.schema import jobs
 from insightseg_core.agents.vlm.errors import VlmQuotaError
 from insightseg_core.errors import InputError
 
-ANY = true()
+ANY = JobFilter()
 
 
 @pytest.fixture
@@ -39,14 +36,6 @@ def drain(queue, handle):
     runner = Runner(queue, handle)
     while runner.run_next(ANY):
         pass
-
-
-def test_the_migrations_build_the_tables_that_the_code_uses(database):
-    own = {"projects", "served", "jobs"}
-    options = {"include_name": lambda name, kind, _: kind != "table" or name in own}
-    with database.read() as connection:
-        context = MigrationContext.configure(connection, opts=options)
-        assert compare_metadata(context, [schema.metadata, model.metadata]) == []
 
 
 def test_a_lesson_overtakes_batch_work_and_equals_keep_their_order(database):

@@ -57,7 +57,7 @@ def contents(database):
         },
         "controls": memory.controls().to_json(),
         "projects": projects_of(database, memory.name),
-        "jobs": [waiting_jobs(database, memory.name), [job.error for job in failed_jobs(database, memory.name)]],
+        "jobs": [waiting_jobs(database, memory.name), [job.outcome for job in failed_jobs(database, memory.name)]],
     }
     return json.loads(json.dumps(found))
 

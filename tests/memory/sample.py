@@ -1,8 +1,8 @@
 """A small memory that uses every table and every kind of decision."""
 
-from sqlalchemy import insert, true
+from sqlalchemy import insert
 
-from insightseg.jobs.model import Job, Priority
+from insightseg.jobs.model import Job, JobFilter, Priority
 from insightseg.jobs.queue import Queue
 from insightseg.service.projects import Projects
 from insightseg.service.schema import migrate, served
@@ -42,7 +42,7 @@ def attach_project(database, name):
     Projects(migrate(database), "engine", 0).create("3.1700000000", "<View/>", "", name)
     queue = Queue(database)
     queue.put([Job("3.1700000000", "learn", "annotation 5 of task 12", Priority.LESSON)])
-    queue.set_aside(queue.claim(true()), "task 12 is a damaged image", final=True)
+    queue.set_aside(queue.claim(JobFilter()), "task 12 is a damaged image", final=True)
     queue.put([Job("3.1700000000", "predict", "task 13", Priority.BATCH)])
 
 

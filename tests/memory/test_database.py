@@ -11,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import event, text
 
-from insightseg.jobs import model as jobs
+from insightseg.jobs import schema as jobs
 from insightseg.service import schema as service
 from insightseg_core.data.policy import Policy
 from insightseg_core.errors import InputError, StoreError

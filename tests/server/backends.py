@@ -10,7 +10,7 @@ import httpx
 import uvicorn
 
 from insightseg import assembly
-from insightseg.jobs.queue import PENDING
+from insightseg.jobs.model import JobFilter
 from insightseg.launcher.children import choose_port
 from insightseg.service.service import Service
 from insightseg.settings import Settings
@@ -60,7 +60,7 @@ class Backend(Caller):
 
     def rest(self):
         deadline = time.monotonic() + 300
-        while self.context.queue.count(PENDING):
+        while self.context.queue.count_pending(JobFilter()):
             assert time.monotonic() < deadline
             time.sleep(0.05)
 

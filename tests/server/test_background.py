@@ -4,8 +4,7 @@ import itertools
 import time
 from types import SimpleNamespace
 
-from insightseg.jobs.model import jobs
-from insightseg.jobs.queue import PENDING
+from insightseg.jobs.model import JobFilter
 from insightseg.label_studio.fetch import ImageFetcher
 from insightseg.service import retrieval
 from tests.server.messages import UNWANTED, WANTED, boxes, drawn, scene
@@ -105,7 +104,7 @@ def test_retrieve_predictions_on_1000_tasks_ends_with_1000_predictions(team, sta
     def slow_near_the_end(*arguments):
         if next(calls) == 970:
             clock.ahead = 90
-            eventually(lambda: backend.context.queue.count(PENDING))
+            eventually(lambda: backend.context.queue.count_pending(JobFilter()))
         return predict(*arguments)
 
     monkeypatch.setattr(backend.engine, "predict", slow_near_the_end)
@@ -114,5 +113,5 @@ def test_retrieve_predictions_on_1000_tasks_ends_with_1000_predictions(team, sta
     )
     team.retrieve_predictions()
     backend.rest()
-    assert backend.context.queue.count(jobs.c.outcome == "posted") >= 30
+    assert backend.context.queue.count(JobFilter(outcomes=["posted"])) >= 30
     assert team.predictions() == {number: [BOTH] for number in tasks}

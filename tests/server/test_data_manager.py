@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from insightseg.jobs.model import Priority
+from insightseg.jobs.model import JobFilter, Priority
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.export import import_task
 from insightseg.service import posting
@@ -121,7 +121,7 @@ def test_a_stream_in_another_order_is_fresh_while_distant_tasks_wait(team, predi
     hold(Priority.SUCCESSOR)
     teach(team, backend, tasks[0])
     eventually(lambda: len(team.predictions()[tasks[2]]) == 2)
-    eventually(lambda: not backend.context.queue.count_due(posting.jobs.c.priority == Priority.UPCOMING))
+    eventually(lambda: not backend.context.queue.count_due(JobFilter(priorities=[Priority.UPCOMING])))
     params = {"id": "next_task", "project": team.project}
     opened = team.studio.call("POST", "/api/dm/actions/", params=params, json=tab)
     assert (opened["id"], [boxes(each["result"]) for each in opened["predictions"]]) == (tasks[8], [[WANTED]])

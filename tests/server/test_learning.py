@@ -113,7 +113,7 @@ def test_a_lesson_that_fails_is_shown_blocks_no_other_and_can_be_retried(backend
     database, other_field = backend.context.database, Project(config=CONFIG.replace("$image", "$photo"))
     backend.send(other_field.annotated(task(1), drawn(WANTED)), correct(backend, 2))
     (failed,) = failed_jobs(database, "project-3")
-    assert "task 1" in failed.error and "photo" in failed.error
+    assert "task 1" in failed.outcome and "photo" in failed.outcome
     assert backend.corrections() == [["false"]]
     assert "photo" in backend.http.get("/memories/project-3").text
     assert not retry_job(database, "project-4", failed.id)

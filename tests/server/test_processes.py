@@ -7,8 +7,8 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from insightseg.jobs.model import JobState, jobs
-from insightseg.jobs.queue import PENDING, Queue
+from insightseg.jobs.model import JobFilter, JobState
+from insightseg.jobs.queue import Queue
 from insightseg.launcher.children import choose_port
 from insightseg.service.overview import waiting_jobs
 from insightseg_core.memory.database import Database
@@ -136,7 +136,8 @@ def test_every_acknowledged_event_counts_once_whatever_fails(store, request, und
     def kill_busy_workers():
         eventually(
             lambda: (
-                queue.count((jobs.c.state == JobState.RUNNING) & (jobs.c.due > time.time())) or not queue.count(PENDING)
+                queue.count(JobFilter(states=[JobState.RUNNING], due_after=time.time()))
+                or not queue.count_pending(JobFilter())
             )
         )
         revive(*workers)
@@ -152,8 +153,8 @@ def test_every_acknowledged_event_counts_once_whatever_fails(store, request, und
             schedule[index]()
     redis.flush()
 
-    eventually(lambda: not queue.count(PENDING), 600)
-    assert queue.count(jobs.c.state == JobState.FAILED) == 0
+    eventually(lambda: not queue.count_pending(JobFilter()), 600)
+    assert queue.count(JobFilter(states=[JobState.FAILED])) == 0
     origins, _, insights, _ = found = contents(Memory(database, "project-3"))
     assert 0 < len(origins) < TASKS and insights
     assert found == undisturbed["memory"]

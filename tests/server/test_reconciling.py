@@ -2,13 +2,15 @@
 
 from sqlalchemy import event
 
-from insightseg.jobs.model import jobs
+from insightseg.jobs.model import JobFilter
 from insightseg.service.overview import failed_jobs
 from insightseg_core.memory.steering import Steering
 from tests.server.messages import CREATED, WANTED, Project, drawn, scene, task
 from tests.support.label_studio import data_url, eventually
 
-PUT_OFF = jobs.c.outcome.contains("INSIGHTSEG_BACKGROUND_VLM_IMAGES")
+
+def put_off(backend):
+    return [job for job in backend.context.queue.find(JobFilter()) if "INSIGHTSEG_BACKGROUND_VLM_IMAGES" in job.outcome]
 
 
 def learned(backend, team):
@@ -112,7 +114,7 @@ def test_old_annotations_go_to_a_vlm_only_within_the_cap_or_on_start_training(te
         team.correct(number)
     backend = start(vlm="openai:x", vlm_role="analyzer", background_vlm_images=1)
     team.connect(backend)
-    eventually(lambda: vlm.of("analyst") and len(backend.context.queue.subjects(PUT_OFF)) == 3)
+    eventually(lambda: vlm.of("analyst") and len(put_off(backend)) == 3)
     assert len(vlm.of("analyst")) == len(learned(backend, team)) == 1
     team.start_training()
     eventually(lambda: learned(backend, team) == tasks)

@@ -1,7 +1,6 @@
 """With "Start model training on annotation submission" on, a save sends what the button sends."""
 
-from insightseg.jobs.model import jobs
-from insightseg.jobs.queue import PENDING
+from insightseg.jobs.model import PENDING, JobFilter
 from tests.support.label_studio import eventually
 
 
@@ -17,9 +16,11 @@ def test_a_save_does_not_pass_the_vlm_allowance_and_the_button_does(team, start,
 
     def rest():
         """The older annotation's job may wait for tomorrow."""
-        eventually(lambda: not backend.context.queue.count(PENDING & ~jobs.c.outcome.contains("used up")))
+        eventually(
+            lambda: all("used up" in job.outcome for job in backend.context.queue.find(JobFilter(states=PENDING)))
+        )
 
-    eventually(lambda: backend.context.queue.count(jobs.c.outcome.contains("used up")))
+    eventually(lambda: any("used up" in job.outcome for job in backend.context.queue.find(JobFilter())))
     team.correct(new)
     rest()
     assert learned() == [new]

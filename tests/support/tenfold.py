@@ -12,9 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from sqlalchemy import true
-
 from insightseg.cli.main import build_app
+from insightseg.jobs.model import JobFilter
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.results import encode
 from insightseg.label_studio.templates import template
@@ -103,7 +102,7 @@ def _serving(call, body):
     def run():
         with closing(Service.open()) as service:
             call(service, body)
-            while service.runner.run_next(true()):
+            while service.runner.run_next(JobFilter()):
                 pass
 
     return run

@@ -77,6 +77,7 @@ class Labelling:
         self._outputs.folders.claim(names.values(), self._policy.labels)
         self._warn_of_unused_memory()
         with open_journal(self._bench.settings.home, self._outputs.coco) as journal:
+            self._bench.update_memory()
             with err.status("Loading the models (the first run downloads and converts them)"):
                 self._bench.engine.warm(self._bench.memory, self._policy)
             try:
@@ -162,7 +163,7 @@ class Labelling:
         if tasks:
             tasks.write(results(), self._insights)
         share = count(done, "image") if done == wanted else f"{done:,} of {wanted:,} images"
-        found = f"{count(totals['regions'], 'region')}, {totals['suppressed']:,} suppressed by memory"
+        found = f"{count(totals['regions'], 'region')}, {totals['suppressed']:,} suppressed"
         out.print(plain(f"Labelled {share}: {found}. Wrote {coco}."))
         if totals["reused"]:
             out.print(f"Reused {count(totals['reused'], 'result')} from an unfinished run or an identical file.")

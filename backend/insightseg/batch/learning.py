@@ -26,6 +26,7 @@ from insightseg_core.teaching import earlier_answers, teach
 def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failures: Failures) -> None:
     """Each image is saved as it is learned, so a run that was stopped goes on where it was."""
     engine, memory = bench.engine, bench.memory
+    bench.update_memory()
     outcomes: Counter[str] = Counter()
     with resumable(), progress() as bar, closing(ahead(partial(Example.load, policy=policy), examples)) as loaded:
         for example, future in bar.track(loaded, len(examples), description="Learning"):

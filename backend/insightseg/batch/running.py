@@ -13,6 +13,7 @@ from typing import TextIO, TypeVar
 from insightseg.terminal import err, print_error
 from insightseg.wording import count
 from insightseg_core.agents.vlm.errors import VlmError
+from insightseg_core.data.atomic import drafting
 from insightseg_core.errors import InputError, InsightSegError
 
 _MOST_ALIKE = 10  # errors of one kind that are printed
@@ -98,17 +99,6 @@ def writing(path: Path) -> Iterator[None]:
         raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-@contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
-    """A name beside `path` to write under. It is gone afterwards."""
-    draft = path.resolve().with_name(f".{path.name}.part")
-    with writing(path):
-        try:
-            yield draft
-        finally:
-            draft.unlink(missing_ok=True)
-
-
 def open_text(path: Path) -> TextIO:
     return path.open("w", encoding="utf-8", errors="replace", newline="\n")
 
@@ -116,15 +106,13 @@ def open_text(path: Path) -> TextIO:
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
     """Write a text file whole or not at all."""
-    with draft_of(path) as draft:
-        with open_text(draft) as file:
-            yield file
-        draft.replace(path.resolve())
+    with writing(path), drafting(path.resolve()) as draft, open_text(draft) as file:
+        yield file
 
 
 def check_writable(path: Path) -> None:
     """Find out before hours of work, not after."""
     if path.exists() and not path.is_file():
         raise OutputError(f"cannot write {path}: it is not a file")
-    with draft_of(path) as draft:
-        draft.touch()
+    with writing(path), drafting(path.resolve()):
+        pass

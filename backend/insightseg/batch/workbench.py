@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from insightseg import assembly
+from insightseg.batch.running import resumable
 from insightseg.settings import Settings
-from insightseg.terminal import err, out, plain
+from insightseg.terminal import err, out, plain, progress
 from insightseg.vlm import describe_usage, spent
 from insightseg.wording import count
+from insightseg_core.agents.deriving import derive_outdated
 from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines.reading import parse_policy, read_guidelines
@@ -27,6 +29,14 @@ class Workbench:
     settings: Settings
     engine: Engine
     memory: Memory
+
+    def update_memory(self) -> None:
+        """Derive the lessons that were imported, or made with other models."""
+        perception = self.engine.perception
+        if outdated := self.memory.outdated(perception.encoder):
+            with resumable(), progress() as bar:
+                for _ in bar.track(derive_outdated(perception, self.memory), len(outdated), description="Relearning"):
+                    pass
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from insightseg.batch.running import OutputError, check_writable, draft_of, open_text, writing
+from insightseg.batch.running import OutputError, check_writable, open_text, writing
+from insightseg_core.data.atomic import drafting
 
 FILE_NAME = ".insightseg-written"
 
@@ -68,13 +69,14 @@ class WrittenFiles:
     @contextmanager
     def _drafting(self, name: str) -> Iterator[Path]:
         path = self.folder / name
-        with draft_of(path) as draft:
+        with writing(path), drafting(path.resolve()) as draft:
             yield draft
-            if (new := _digest(draft)) != (old := _digest(path)):
-                self.check(name)  # someone may have begun to correct it during the run
-                self._note(name, new, old)  # a kill may come before or after the next line
-                draft.replace(path.resolve())
-                self._note(name, new)
+            if (new := _digest(draft)) == (old := _digest(path)):
+                draft.unlink()
+                return
+            self.check(name)  # someone may have begun to correct it during the run
+            self._note(name, new, old)  # a kill may come before or after the file is replaced
+        self._note(name, new)
 
     def _note(self, name: str, *digests: str) -> None:
         self._digests[name] = list(digests)

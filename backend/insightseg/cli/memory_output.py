@@ -61,7 +61,7 @@ def print_status(memory: Memory) -> None:
         *(("Renamed", f"{rename.old} to {rename.new}") for rename in controls.renames),
         ("Queue", ", ".join(f"{number} {kind}" for kind, number in waiting.items()) or "empty"),
         *(
-            ("Failed", f"job {job.id}, {job.kind} {job.subject}: {job.error}")
+            ("Failed", f"job {job.id}, {job.kind} {job.subject}: {job.outcome}")
             for job in failed_jobs(memory.database, memory.name)
         ),
         *(("Conflict", f"{found.summary} ({words.some(found.tasks)})") for found in find_disagreements(memory)),

@@ -1,11 +1,9 @@
-"""A job, and the table that holds it."""
+"""A job, its states, and how to say which jobs are meant."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
-
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text
 
 
 class Priority(IntEnum):
@@ -25,6 +23,9 @@ class JobState(StrEnum):
     RUNNING = "running"
     DONE = "done"
     FAILED = "failed"
+
+
+PENDING = (JobState.QUEUED, JobState.RUNNING)
 
 
 @dataclass(frozen=True)
@@ -52,28 +53,37 @@ class Claim:
     attempts: int
 
 
-metadata = MetaData()
+@dataclass(frozen=True)
+class JobStatus:
+    id: int
+    kind: str
+    subject: str
+    state: JobState
+    attempts: int
+    outcome: str
+    """How it ended, or why it failed or waits."""
+    due: float
+    """Queued: when it may start. Running: when its lease ends. Otherwise: when it ended."""
 
-jobs = Table(
-    "jobs",
-    metadata,
-    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
-    Column("project", String(64), nullable=False),
-    Column("kind", String(32), nullable=False),
-    Column("subject", String(128), nullable=False),
-    Column("priority", Integer, nullable=False),
-    Column("needs", Text, nullable=False),
-    Column("state", String(16), nullable=False),
-    # Queued: when it may start. Running: when its lease ends. Otherwise: when it ended.
-    Column("due", Double, nullable=False),
-    Column("lease", String(32), nullable=False),
-    # Counts requests, so that one which arrives while the job runs makes it run again.
-    Column("revision", Integer, nullable=False),
-    Column("attempts", Integer, nullable=False),
-    # Whether a failure is known to recur until someone changes something.
-    Column("final", Boolean, nullable=False),
-    Column("outcome", Text, nullable=False),
-    Column("payload", JSON, nullable=False),
-    Index("jobs_identity", "project", "kind", "subject", unique=True),
-    Index("jobs_order", "state", "priority", "due"),
-)
+
+@dataclass(frozen=True)
+class JobCount:
+    kind: str
+    state: JobState
+    count: int
+    earliest_due: float
+
+
+@dataclass(frozen=True)
+class JobFilter:
+    """A job matches if it has one of the values of each field. A field left at None allows any."""
+
+    projects: Collection[str] | None = None
+    kinds: Collection[str] | None = None
+    subjects: Collection[str] | None = None
+    priorities: Collection[Priority] | None = None
+    needs: Collection[str] | None = None
+    states: Collection[JobState] | None = None
+    outcomes: Collection[str] | None = None
+    ids: Collection[int] | None = None
+    due_after: float | None = None

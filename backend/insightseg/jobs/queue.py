@@ -1,24 +1,22 @@
-"""The queue: every change of a job's row."""
+"""The queue: every query and every change of a job's row."""
 
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, case, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, and_, case, delete, func, or_, select, true, update
 
-from insightseg.jobs.model import Claim, Job, JobState, Priority, jobs
+from insightseg.jobs.model import PENDING, Claim, Job, JobCount, JobFilter, JobState, JobStatus, Priority
+from insightseg.jobs.schema import jobs
 from insightseg_core.memory.database import Database
 
-Condition = ColumnElement[bool]
+_Condition = ColumnElement[bool]
 
-PENDING = jobs.c.state.in_((JobState.QUEUED, JobState.RUNNING))
+_IS_PENDING = jobs.c.state.in_(PENDING)
 _KEEP_DONE = 24 * 3600  # long enough for any command that is following its jobs to have seen them end
 _KEEP_FAILED = 7 * 24 * 3600
-
-
-def jobs_of(project: str, *kinds: str) -> Condition:
-    return and_(jobs.c.project == project, jobs.c.kind.in_(kinds))
 
 
 class Queue:
@@ -58,11 +56,11 @@ class Queue:
             connection.execute(statement, rows)
         self._notify()
 
-    def claim(self, which: Condition) -> Claim | None:
+    def claim(self, which: JobFilter) -> Claim | None:
         """Take the most urgent job that is due, or whose runner has gone silent."""
         while True:
             now, lease = time.time(), secrets.token_hex(8)
-            due = and_(PENDING, jobs.c.due <= now, which)
+            due = and_(_IS_PENDING, jobs.c.due <= now, _matching(which))
             with self._database.read() as connection:
                 found = connection.scalar(
                     select(jobs.c.id).where(due).order_by(jobs.c.priority, jobs.c.due, jobs.c.id).limit(1)
@@ -97,39 +95,60 @@ class Queue:
     def set_aside(self, claim: Claim, error: str, *, final: bool) -> None:
         self._change(_held(claim), state=JobState.FAILED, due=time.time(), lease="", outcome=error, final=final)
 
-    def postpone(self, which: Condition, seconds: float) -> None:
+    def postpone(self, which: JobFilter, seconds: float) -> None:
         """Delay jobs, taking them from their runners."""
-        if self.count(and_(PENDING, which)):
-            self._change(and_(PENDING, which), state=JobState.QUEUED, due=time.time() + seconds, lease="")
+        if self.count_pending(which):
+            pending = and_(_IS_PENDING, _matching(which))
+            self._change(pending, state=JobState.QUEUED, due=time.time() + seconds, lease="")
 
-    def hasten(self, which: Condition) -> None:
+    def hasten(self, which: JobFilter) -> None:
         """End the wait of jobs that were put off."""
-        self._change(and_(jobs.c.state == JobState.QUEUED, jobs.c.due > time.time(), which), due=time.time())
+        self._change(and_(jobs.c.state == JobState.QUEUED, jobs.c.due > time.time(), _matching(which)), due=time.time())
         self._notify()
 
-    def cancel(self, which: Condition, outcome: str) -> None:
+    def cancel(self, which: JobFilter, outcome: str) -> None:
         """End jobs that no runner holds."""
-        waiting = and_(PENDING, or_(jobs.c.state == JobState.QUEUED, jobs.c.due < time.time()), which)
+        waiting = and_(_IS_PENDING, or_(jobs.c.state == JobState.QUEUED, jobs.c.due < time.time()), _matching(which))
         self._change(waiting, state=JobState.DONE, due=time.time(), lease="", outcome=outcome, payload={})
 
-    def retry(self, which: Condition, *, afresh: bool = True) -> int:
-        """Queue jobs that were set aside: with all their attempts, or for just one more."""
-        attempts = 0 if afresh else jobs.c.attempts - 1
-        failed = and_(jobs.c.state == JobState.FAILED, which)
-        count = self._change(failed, state=JobState.QUEUED, due=time.time(), attempts=attempts, final=False)
-        self._notify()
-        return count
+    def retry(self, which: JobFilter) -> int:
+        """Queue jobs that were set aside, with all their attempts."""
+        return self._requeue(_matching(which), attempts=0)
 
-    def count(self, which: Condition) -> int:
+    def retry_once(self, which: JobFilter) -> int:
+        """Give one more attempt to jobs that were set aside, unless their failure is known to recur."""
+        return self._requeue(and_(~jobs.c.final, _matching(which)), attempts=jobs.c.attempts - 1)
+
+    def erase(self, which: JobFilter, transaction: Connection) -> None:
+        transaction.execute(delete(jobs).where(_matching(which)))
+
+    def find(self, which: JobFilter) -> list[JobStatus]:
+        """The latest `due` comes first."""
+        query = select(*(jobs.c[field.name] for field in fields(JobStatus))).where(_matching(which))
         with self._database.read() as connection:
-            return connection.scalar(select(func.count()).select_from(jobs).where(which)) or 0
+            rows = connection.execute(query.order_by(jobs.c.due.desc()))
+            return [JobStatus(**{**row._asdict(), "state": JobState(row.state)}) for row in rows]
 
-    def subjects(self, which: Condition) -> set[str]:
+    def payloads(self, which: JobFilter) -> dict[int, Mapping[str, Any]]:
+        """By job id. A job that is done keeps none."""
+        query = select(jobs.c.id, jobs.c.payload).where(jobs.c.state != JobState.DONE, _matching(which))
         with self._database.read() as connection:
-            return set(connection.scalars(select(jobs.c.subject).where(which)))
+            return {row.id: row.payload for row in connection.execute(query)}
 
-    def count_due(self, which: Condition) -> int:
-        return self.count(and_(PENDING, jobs.c.due <= time.time(), which))
+    def counts(self, which: JobFilter) -> list[JobCount]:
+        query = select(jobs.c.kind, jobs.c.state, func.count(), func.min(jobs.c.due)).where(_matching(which))
+        with self._database.read() as connection:
+            rows = connection.execute(query.group_by("kind", "state").order_by("kind"))
+            return [JobCount(kind, JobState(state), count, due) for kind, state, count, due in rows]
+
+    def count(self, which: JobFilter) -> int:
+        return self._count(_matching(which))
+
+    def count_pending(self, which: JobFilter) -> int:
+        return self._count(and_(_IS_PENDING, _matching(which)))
+
+    def count_due(self, which: JobFilter) -> int:
+        return self._count(and_(_IS_PENDING, jobs.c.due <= time.time(), _matching(which)))
 
     def prune(self) -> None:
         """A lesson that was set aside stays until it is learned. A prediction can always be asked for again."""
@@ -138,10 +157,35 @@ class Queue:
         with self._database.write() as connection:
             connection.execute(delete(jobs).where(or_(done, and_(given_up, jobs.c.priority > Priority.BACKLOG))))
 
-    def _change(self, which: Condition, **values: Any) -> int:
+    def _requeue(self, where: _Condition, attempts: int | ColumnElement[int]) -> int:
+        failed = and_(jobs.c.state == JobState.FAILED, where)
+        count = self._change(failed, state=JobState.QUEUED, due=time.time(), attempts=attempts, final=False)
+        self._notify()
+        return count
+
+    def _count(self, where: _Condition) -> int:
+        with self._database.read() as connection:
+            return connection.scalar(select(func.count()).select_from(jobs).where(where)) or 0
+
+    def _change(self, where: _Condition, **values: Any) -> int:
         with self._database.write() as connection:
-            return connection.execute(update(jobs).where(which).values(values)).rowcount
+            return connection.execute(update(jobs).where(where).values(values)).rowcount
 
 
-def _held(claim: Claim) -> Condition:
+def _matching(which: JobFilter) -> _Condition:
+    allowed = (
+        (jobs.c.project, which.projects),
+        (jobs.c.kind, which.kinds),
+        (jobs.c.subject, which.subjects),
+        (jobs.c.priority, which.priorities),
+        (jobs.c.needs, which.needs),
+        (jobs.c.state, which.states),
+        (jobs.c.outcome, which.outcomes),
+        (jobs.c.id, which.ids),
+    )
+    due = true() if which.due_after is None else jobs.c.due > which.due_after
+    return and_(due, *(column.in_(sorted(values)) for column, values in allowed if values is not None))
+
+
+def _held(claim: Claim) -> _Condition:
     return and_(jobs.c.id == claim.id, jobs.c.lease == claim.lease)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from insightseg.jobs.failures import describe, log_failure
-from insightseg.jobs.model import Claim
-from insightseg.jobs.queue import Condition, Queue
+from insightseg.jobs.model import Claim, JobFilter
+from insightseg.jobs.queue import Queue
 from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.errors import InputError, InsightSegError, StoreError
 
@@ -31,7 +31,7 @@ class Runner:
         self.queue = queue
         self._handle = handle
 
-    def run_next(self, which: Condition) -> bool:
+    def run_next(self, which: JobFilter) -> bool:
         """False if nothing was due. If the database fails, the job runs again when its lease has ended."""
         claim = self.queue.claim(which)
         if claim is None:

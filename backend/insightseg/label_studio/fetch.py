@@ -5,11 +5,11 @@ import hashlib
 import re
 import threading
 import time
-from collections import OrderedDict
 from dataclasses import replace
 from urllib.parse import unquote
 
 import httpx
+from cachetools import LRUCache
 
 from insightseg.label_studio.addresses import AddressGuard
 from insightseg.label_studio.config import LabelConfig
@@ -45,7 +45,7 @@ class ImageFetcher:
     def __init__(self, settings: LabelStudioSettings) -> None:
         self._studio = settings.client()
         self._web = Downloader(AddressGuard(settings.allowed_hosts))
-        self._kept: OrderedDict[bytes, Picture] = OrderedDict()
+        self._kept: LRUCache[bytes, Picture] = LRUCache(_KEPT_PICTURES)
         self._lock = threading.Lock()
 
     def picture(self, task: Task, config: LabelConfig, *, reuse: bool = False) -> Picture:
@@ -65,9 +65,6 @@ class ImageFetcher:
             raise
         with self._lock:
             self._kept[key] = kept
-            self._kept.move_to_end(key)
-            if len(self._kept) > _KEPT_PICTURES:
-                self._kept.popitem(last=False)
         return replace(kept, name=task.name)
 
     def read(self, url: str, task_id: int) -> bytes:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 
 from insightseg.launcher.instance import Login
+from insightseg_core.data.atomic import drafting
 from insightseg_core.errors import InputError
 
 
@@ -34,7 +35,6 @@ class StudioState(BaseModel):
             raise InputError(f"{path} is damaged; restore it, or move its folder away to start afresh") from None
 
     def write(self, path: Path) -> None:
-        fresh = path.with_suffix(".new")
-        fresh.touch(mode=0o600)
-        fresh.write_text(self.model_dump_json(indent=1), encoding="utf-8")
-        fresh.replace(path)
+        with drafting(path) as draft:
+            draft.touch(mode=0o600)
+            draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from sqlalchemy import URL, delete, func, insert, select
 
-from insightseg.jobs import model as job_schema
+from insightseg.jobs import schema as job_schema
 from insightseg.service import schema as service_schema
 from insightseg.service.schema import migrate
 from insightseg_core.data.atomic import drafting

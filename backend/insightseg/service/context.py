@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from functools import lru_cache
 
-from insightseg.jobs.model import Job, jobs
+from insightseg.jobs.model import Job
 from insightseg.jobs.queue import Queue
 from insightseg.label_studio.client import LabelStudio, NotFoundError
 from insightseg.label_studio.config import parse_config
@@ -38,7 +38,7 @@ class ServiceContext:
         self.has_vlm = bool(settings.vlm)
         self.grade = Grade.VLM if settings.vlm and settings.vlm_role == "all" else Grade.LOCAL
         self.offers = f"{settings.vlm}:{settings.vlm_role}" if settings.vlm else "local"
-        self.can_run = jobs.c.needs.in_(("", self.offers))
+        self.needs_met = ("", self.offers)
         self.slots = self.settings.inference_slots or (vlm_concurrency() if self.grade is Grade.VLM else 1)
         self.gate = Gate(self.slots)
 

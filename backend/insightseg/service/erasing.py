@@ -7,7 +7,8 @@ from pathlib import Path
 
 from sqlalchemy import delete, select
 
-from insightseg.jobs.model import jobs
+from insightseg.jobs.model import JobFilter
+from insightseg.jobs.queue import Queue
 from insightseg.service import orders
 from insightseg.service.schema import label_dates, migrate, projects, served
 from insightseg_core.memory.fits import fits_subject
@@ -21,9 +22,17 @@ def purge_image(memory: Memory, home: Path, digest: str) -> int:
     own = (served.c.image == digest) & served.c.project.in_(
         select(projects.c.key).where(projects.c.memory == memory.name)
     )
-    with migrate(memory.database).write() as connection:
-        for project, task in connection.execute(select(served.c.project, served.c.task).where(own).distinct()).all():
-            connection.execute(delete(jobs).where(orders.lessons_of(project, task)))  # they hold the task's data
+    with migrate(memory.database).read() as connection:
+        tasks = connection.execute(select(served.c.project, served.c.task).where(own).distinct()).all()
+    queue = Queue(memory.database)
+    holding_the_task = [
+        job
+        for project, task in tasks
+        for job, payload in queue.payloads(JobFilter([project], [orders.JobKind.LEARN])).items()
+        if orders.task_learned(payload) == task
+    ]
+    with memory.database.write() as connection:
+        queue.erase(JobFilter(ids=holding_the_task), connection)
         connection.execute(delete(served).where(own))
     Cache(home / "cache", 0).forget(digest, fits_subject(memory.name))
     return Steering(memory).purge(digest)
@@ -35,7 +44,8 @@ def delete_memory(memory: Memory, home: Path) -> None:
     images = {record.image for record in memory.view().records}
     with migrate(memory.database).write() as connection:
         images.update(connection.scalars(select(served.c.image).where(served.c.project.in_(keys))))
-        for table in (jobs, served, label_dates):
+        Queue(memory.database).erase(JobFilter(connection.scalars(keys).all()), connection)
+        for table in (served, label_dates):
             connection.execute(delete(table).where(table.c.project.in_(keys)))
         connection.execute(delete(projects).where(projects.c.memory == memory.name))
     Cache(home / "cache", 0).forget(*images, fits_subject(memory.name))

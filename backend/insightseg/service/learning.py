@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from insightseg.jobs.model import Job, Priority, jobs
-from insightseg.jobs.queue import jobs_of
+from insightseg.jobs.model import Job, JobFilter, Priority
 from insightseg.jobs.runner import NotNow
 from insightseg.label_studio.annotations import decode, decode_unfinished, id_prefixes, with_former_names
 from insightseg.label_studio.client import LabelStudioError, NotFoundError
@@ -69,9 +68,7 @@ def learn(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     with context.gate.slot(Lane.LESSON if fresh else Lane.BATCH):
         context.engine.learn(submission, memory)
         # A run of lessons is followed by one refit, not by one for each.
-        if fresh and not context.queue.count_due(
-            jobs_of(project.key, JobKind.LEARN) & (jobs.c.priority == job.priority)
-        ):
+        if fresh and not context.queue.count_due(JobFilter([project.key], [JobKind.LEARN], priorities=[job.priority])):
             context.settle(context.projects[project.key])
             context.engine.warm(memory, policy_of(project), models=False)
     return "learned"

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import Any
 
-from insightseg.jobs.model import Job, Priority, jobs
-from insightseg.jobs.queue import Condition, jobs_of
+from insightseg.jobs.model import Job, Priority
 from insightseg.label_studio.messages import Annotation, Task
 
 START_TRAINING = "Start Training"
@@ -19,6 +19,7 @@ class JobKind(StrEnum):
     RECONCILE = "reconcile"
     COMPARE = "compare"
     ANALYSE = "analyse"
+    DERIVE = "derive"
     PREDICT = "predict"
     RELEASE = "release"
     REFRESH = "refresh"
@@ -53,8 +54,9 @@ def learn(project: str, task: Task, annotation: Annotation, priority: Priority, 
     return Job(project, JobKind.LEARN, subject, priority, {**payload, "time": saved, "asked": asked})
 
 
-def lessons_of(project: str, task: int) -> Condition:
-    return jobs_of(project, JobKind.LEARN) & jobs.c.subject.contains(f" of {task_subject(task)},")
+def task_learned(payload: Mapping[str, Any]) -> int:
+    """The task whose data the payload of a `learn` job holds."""
+    return int(payload["task"]["id"])
 
 
 def retract(project: str, annotation: int) -> Job:
@@ -75,6 +77,10 @@ def compare(project: str, origin: Job, learned: Mapping[int, list[int]]) -> Job:
 
 def analyse(project: str) -> Job:
     return Job(project, JobKind.ANALYSE, "corrections that the VLM has not explained", Priority.BACKLOG)
+
+
+def derive(project: str) -> Job:
+    return Job(project, JobKind.DERIVE, "lessons that were imported, or made with other models", Priority.BACKLOG)
 
 
 def predict(project: str, task: int, options: PredictOptions, needs: str = "") -> Job:

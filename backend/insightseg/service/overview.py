@@ -1,22 +1,13 @@
 """What the service knows about a memory, for its page and for the commands."""
 
-from dataclasses import dataclass
+from collections import Counter
 
-from sqlalchemy import and_, func, select
+from sqlalchemy import select
 
-from insightseg.jobs.model import JobState, jobs
-from insightseg.jobs.queue import PENDING, Condition, Queue
+from insightseg.jobs.model import PENDING, JobFilter, JobState, JobStatus
+from insightseg.jobs.queue import Queue
 from insightseg.service.schema import migrate, projects
 from insightseg_core.memory.database import Database
-
-
-@dataclass(frozen=True)
-class FailedJob:
-    id: int
-    kind: str
-    subject: str
-    attempts: int
-    error: str
 
 
 def projects_of(database: Database, memory: str) -> list[int]:
@@ -34,23 +25,22 @@ def memory_of(database: Database, project: str) -> str | None:
 
 def waiting_jobs(database: Database, memory: str) -> dict[str, int]:
     """How many jobs of each kind are queued or running."""
-    query = select(jobs.c.kind, func.count()).where(PENDING, _of(memory)).group_by(jobs.c.kind).order_by(jobs.c.kind)
-    with migrate(database).read() as connection:
-        return {row[0]: row[1] for row in connection.execute(query)}
+    waiting: Counter[str] = Counter()
+    for counted in Queue(database).counts(JobFilter(_keys(database, memory), states=PENDING)):
+        waiting[counted.kind] += counted.count
+    return dict(waiting)
 
 
-def failed_jobs(database: Database, memory: str) -> list[FailedJob]:
+def failed_jobs(database: Database, memory: str) -> list[JobStatus]:
     """The jobs that were set aside, newest first."""
-    columns = select(jobs.c.id, jobs.c.kind, jobs.c.subject, jobs.c.attempts, jobs.c.outcome)
-    query = columns.where(jobs.c.state == JobState.FAILED, _of(memory)).order_by(jobs.c.due.desc())
-    with migrate(database).read() as connection:
-        return [FailedJob(*row) for row in connection.execute(query)]
+    return Queue(database).find(JobFilter(_keys(database, memory), states=[JobState.FAILED]))
 
 
 def retry_job(database: Database, memory: str, id: int) -> bool:
     """False if the memory has no such failed job."""
-    return 0 < id < 2**63 and Queue(migrate(database)).retry(and_(jobs.c.id == id, _of(memory))) > 0
+    return 0 < id < 2**63 and Queue(database).retry(JobFilter(_keys(database, memory), ids=[id])) > 0
 
 
-def _of(memory: str) -> Condition:
-    return jobs.c.project.in_(select(projects.c.key).where(projects.c.memory == memory))
+def _keys(database: Database, memory: str) -> list[str]:
+    with migrate(database).read() as connection:
+        return list(connection.scalars(select(projects.c.key).where(projects.c.memory == memory)))

@@ -1,15 +1,16 @@
 """Jobs that post predictions through Label Studio's API: those that were asked for, and successors after a lesson."""
 
 import time
+from dataclasses import replace
 from enum import StrEnum
 
-from insightseg.jobs.model import Claim, Job, Priority, jobs
-from insightseg.jobs.queue import PENDING, jobs_of
+from insightseg.jobs.model import Claim, Job, JobFilter, Priority
 from insightseg.jobs.runner import NotNow
 from insightseg.label_studio.client import LabelStudio, NotFoundError
 from insightseg.label_studio.messages import TITLE, Task
 from insightseg.service import orders
 from insightseg.service.context import ServiceContext
+from insightseg.service.deriving import wait_for_lessons
 from insightseg.service.gate import Lane
 from insightseg.service.orders import JobKind, PredictOptions
 from insightseg.service.predicting import Draft, draft, hand_out, previous_of
@@ -61,14 +62,13 @@ def predict(context: ServiceContext, project: ProjectRecord, claim: Claim) -> st
     if reason := reason_to_skip(context, project, task, options):
         restamp(studio, task)
         return reason
+    wait_for_lessons(context, project)
     try:
         made = draft(context, project, task, Lane.BATCH, refine=options.refine, redo=options.redo)
     except (ModelError, VlmError) as error:
         if not options.prelabel or (isinstance(error, VlmError) and not error.stops_batch):
             raise
-        context.queue.cancel(
-            jobs_of(project.key, JobKind.PREDICT) & (jobs.c.needs == claim.job.needs), Outcome.CANCELLED
-        )
+        context.queue.cancel(JobFilter([project.key], [JobKind.PREDICT], needs=[claim.job.needs]), Outcome.CANCELLED)
         raise InputError(str(error)) from error
     return _post(context, studio, project, claim, task, made, read_at)
 
@@ -80,20 +80,22 @@ def release(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     missing = task and all(stored.model_version != job.payload["version"] for stored in task.predictions)
     if missing and time.time() < job.payload["until"]:
         raise NotNow("Label Studio is still storing the answer", 2)
-    context.queue.hasten(jobs_of(project.key, JobKind.PREDICT) & (jobs.c.needs == ""))
+    context.queue.hasten(JobFilter([project.key], [JobKind.PREDICT], needs=[""]))
     return "released"
 
 
 def refresh(context: ServiceContext, project: ProjectRecord, claim: Claim) -> str:
     """Give an unlabelled task a successor if its masks would change."""
     studio = context.studio_of(project)
-    if context.queue.count(PENDING & jobs_of(project.key, JobKind.PREDICT) & (jobs.c.subject == claim.job.subject)):
+    if context.queue.count_pending(JobFilter([project.key], [JobKind.PREDICT], [claim.job.subject])):
         return "left to the batch"
     read_at, task = time.monotonic(), _read(studio, project, claim.job) if studio else None
     stored = newest_own(task) if task else None
     if studio is None or task is None or stored is None:
         return Outcome.GONE
     reason = reason_to_skip(context, project, task, PredictOptions(prelabel=True))
+    if reason is None:
+        wait_for_lessons(context, project)
     if reason is None and context.grade is Grade.VLM and not context.allow_background_vlm(project):
         reason = Outcome.PAST_ALLOWANCE
     if reason:
@@ -119,11 +121,12 @@ def sweep(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
 
 def announce(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     """Until this has run, the label stream asks about every task that it opens, and so shows nothing stale."""
-    own = jobs_of(project.key, JobKind.REFRESH, JobKind.SWEEP, JobKind.PREDICT)
-    awaited = own & (jobs.c.priority == Priority.UPCOMING) if job.payload["by_id"] else own
-    if context.queue.count(PENDING & awaited):
+    awaited = JobFilter([project.key], [JobKind.REFRESH, JobKind.SWEEP, JobKind.PREDICT])
+    if job.payload["by_id"]:
+        awaited = replace(awaited, priorities=[Priority.UPCOMING])
+    if context.queue.count_pending(awaited):
         raise NotNow("predictions are being brought up to date", 1)
-    if context.queue.count(awaited & (jobs.c.outcome == Outcome.PAST_ALLOWANCE)):
+    if context.queue.count(replace(awaited, outcomes=[Outcome.PAST_ALLOWANCE])):
         return Outcome.PAST_ALLOWANCE
     context.projects.announce_title(project, job.payload["version"])
     return "announced"

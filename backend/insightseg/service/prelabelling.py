@@ -6,11 +6,8 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from sqlalchemy import select
-
 from insightseg.jobs.broker import BrokerError
-from insightseg.jobs.model import JobState, jobs
-from insightseg.jobs.queue import jobs_of
+from insightseg.jobs.model import JobFilter, JobState
 from insightseg.label_studio import wiring
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.settings import HOW_TO_CONNECT
@@ -88,7 +85,7 @@ class Batch:
     def run(self) -> Generator[int, None, None]:
         """Yields how many jobs have ended. If it is interrupted, those that have not started are called off."""
         context = self._context
-        own = jobs_of(self._key, JobKind.PREDICT) & (jobs.c.needs == context.offers)
+        own = JobFilter([self._key], [JobKind.PREDICT], needs=[context.offers])
         unfinished = {orders.task_subject(task) for task in self.wanted}
         polled = last_sign = time.time()
         context.queue.put(
@@ -98,7 +95,7 @@ class Batch:
         if helped:
             self._service.announce_jobs()
         else:
-            self._service.run_jobs(own, context.slots)
+            self._run_here(own)
         try:
             while unfinished:
                 time.sleep(_POLL_SECONDS)
@@ -107,7 +104,7 @@ class Batch:
                     last_sign = polled
                 if helped and time.time() > last_sign + _PATIENCE:
                     helped = False
-                    self._service.run_jobs(own, context.slots)
+                    self._run_here(own)
                 yield len(self.wanted) - len(unfinished)
         finally:
             if unfinished:
@@ -119,18 +116,21 @@ class Batch:
             return self._service.broker.runners() if self._service.broker else 0
         return 0
 
+    def _run_here(self, predictions: JobFilter) -> None:
+        self._service.run_jobs(predictions, self._context.slots)
+        self._service.run_jobs(JobFilter([self._key], [JobKind.DERIVE]), threads=1)  # predictions may wait for it
+
     def _collect(self, unfinished: set[str], since: float) -> bool:
         """Move the jobs that have ended from `unfinished` to the summary. True if any has, or is being worked on."""
-        news = select(jobs.c.subject, jobs.c.state, jobs.c.outcome, jobs.c.due).where(
-            jobs_of(self._key, JobKind.PREDICT), jobs.c.state != JobState.QUEUED, jobs.c.due >= since
-        )
-        with self._context.database.read() as connection:
-            rows = [row for row in connection.execute(news) if row.subject in unfinished]
-        for subject, state, outcome, _ in rows:
-            if state == JobState.DONE:
-                self.summary.outcomes[outcome] += 1
-            elif state == JobState.FAILED:
-                self.summary.failures.append(outcome if subject in outcome else f"{subject}: {outcome}")
-            if state != JobState.RUNNING:
-                unfinished.remove(subject)
-        return any(row.state != JobState.RUNNING or row.due > time.time() for row in rows)
+        started = (JobState.RUNNING, JobState.DONE, JobState.FAILED)
+        found = self._context.queue.find(JobFilter([self._key], [JobKind.PREDICT], states=started, due_after=since))
+        news = [job for job in reversed(found) if job.subject in unfinished]
+        for job in news:
+            if job.state is JobState.DONE:
+                self.summary.outcomes[job.outcome] += 1
+            elif job.state is JobState.FAILED:
+                named = job.subject in job.outcome
+                self.summary.failures.append(job.outcome if named else f"{job.subject}: {job.outcome}")
+            if job.state is not JobState.RUNNING:
+                unfinished.remove(job.subject)
+        return any(job.state is not JobState.RUNNING or job.due > time.time() for job in news)

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections import OrderedDict
+
+from cachetools import LRUCache
 
 from insightseg.jobs.failures import log_failure
 from insightseg.jobs.model import Job, Priority
@@ -28,7 +29,7 @@ class Preparer:
 
     def __init__(self, context: ServiceContext) -> None:
         self._context = context
-        self._done: OrderedDict[tuple[str, int, str], None] = OrderedDict()
+        self._done: LRUCache[tuple[str, int, str], None] = LRUCache(_REMEMBERED)
         self._opened: dict[str, int] = {}
         self._lock = threading.Lock()
 
@@ -71,8 +72,6 @@ class Preparer:
         with self._lock:
             known = key in self._done
             self._done[key] = None
-            if len(self._done) > _REMEMBERED:
-                self._done.popitem(last=False)
         return not known
 
     def _fill_caches(self, project: ProjectRecord, task: Task) -> None:

@@ -6,9 +6,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import case, or_, select, update
+from sqlalchemy import ColumnElement, case, or_, select, update
 
-from insightseg.jobs.queue import Condition
 from insightseg.label_studio.messages import TITLE, project_id
 from insightseg.service.schema import projects
 from insightseg_core.memory.database import Database
@@ -97,6 +96,9 @@ class Projects:
                 version = _next_version(project.version)
                 self._change(project, projects.c.engine == project.engine, engine=self._engine, version=version)
 
+    def move_version(self, project: ProjectRecord) -> None:
+        self._change(project, version=_next_version(project.version))
+
     def announce(self, project: ProjectRecord) -> str:
         if project.announced not in (project.version, TITLE):
             self._change(project, projects.c.announced != TITLE, announced=projects.c.version)
@@ -139,7 +141,7 @@ class Projects:
             vlm_images=case((new_day, 1), else_=projects.c.vlm_images + 1),
         )
 
-    def _change(self, project: ProjectRecord, *conditions: Condition, **values: Any) -> bool:
+    def _change(self, project: ProjectRecord, *conditions: ColumnElement[bool], **values: Any) -> bool:
         if "version" in values:
             values["announced"] = case((projects.c.announced == TITLE, values["version"]), else_=projects.c.announced)
         statement = update(projects).where(projects.c.key == project.key, *conditions).values(values)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from insightseg.jobs.model import Job, Priority, jobs
-from insightseg.jobs.queue import jobs_of
+from insightseg.jobs.model import Job, JobFilter, Priority
 from insightseg.label_studio.annotations import labels_used
 from insightseg.label_studio.messages import Task
 from insightseg.service import orders
@@ -23,11 +23,11 @@ def reconcile(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     if studio is None:
         return "not in Label Studio"
     # The jobs of `prelabel` have needs. It has reported their failures, and nobody expects them to run later.
-    since, own = job.payload["since"], (jobs.c.project == project.key) & (jobs.c.needs == "")
+    since, own = job.payload["since"], JobFilter([project.key], needs=[""])
     if job.payload["asked"]:
         context.queue.retry(own)
     else:
-        context.queue.retry(own & ~jobs.c.final & (jobs.c.kind != orders.JobKind.ANALYSE), afresh=False)
+        context.queue.retry_once(replace(own, kinds=set(orders.JobKind) - {orders.JobKind.ANALYSE}))
 
     # Read before Label Studio is: an annotation that is in memory and then not there has been deleted.
     memory, prefix = context.memory(project.memory), episode_key(project.key, "")
@@ -70,9 +70,7 @@ def compare(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
         ]
     context.queue.put(wanted)
     if job.payload["asked"]:
-        context.queue.hasten(
-            jobs_of(project.key, orders.JobKind.LEARN) & jobs.c.subject.in_([j.subject for j in wanted])
-        )
+        context.queue.hasten(JobFilter([project.key], [orders.JobKind.LEARN], [each.subject for each in wanted]))
     return f"{len(wanted)} missed"
 
 

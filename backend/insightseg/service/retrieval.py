@@ -8,8 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from insightseg.jobs.failures import log_failure
-from insightseg.jobs.model import Priority, jobs
-from insightseg.jobs.queue import PENDING, jobs_of
+from insightseg.jobs.model import PENDING, JobFilter, Priority
 from insightseg.label_studio.client import LabelStudioError
 from insightseg.label_studio.messages import TITLE, Task
 from insightseg.label_studio.settings import HOW_TO_CONNECT
@@ -46,7 +45,7 @@ def open_task(context: ServiceContext, project: ProjectRecord, task: Task) -> En
         return hand_out(context, project, task, made, project.announced)
 
     # A job that posted a prediction meanwhile would leave the task with two.
-    own_jobs = jobs_of(project.key, JobKind.PREDICT, JobKind.REFRESH) & (jobs.c.subject == orders.task_subject(task.id))
+    own_jobs = JobFilter([project.key], [JobKind.PREDICT, JobKind.REFRESH], [orders.task_subject(task.id)])
     context.queue.postpone(own_jobs, context.settings.predict_deadline)
     try:
         (future,) = _until_deadline(context, answer, [task])
@@ -61,7 +60,8 @@ def open_task(context: ServiceContext, project: ProjectRecord, task: Task) -> En
 def retrieve(context: ServiceContext, project: ProjectRecord, tasks: Sequence[Task]) -> list[Entry]:
     """What is ready by the deadline. The rest is posted later; a task whose masks are unchanged gets nothing."""
     informed = _with_instructions(context, project)
-    queued = context.queue.subjects(PENDING & jobs_of(project.key, JobKind.PREDICT) & context.can_run)
+    pending = JobFilter([project.key], [JobKind.PREDICT], needs=context.needs_met, states=PENDING)
+    queued = {job.subject for job in context.queue.find(pending)}
 
     can_post = _can_post(context, project)
     # A successor is left to a job, which renames its predecessor in the same step.

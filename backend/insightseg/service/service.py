@@ -5,18 +5,18 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from dataclasses import replace
 from typing import Any
 
 from insightseg import assembly
 from insightseg.jobs.broker import Broker, BrokerError
 from insightseg.jobs.loop import Loop
-from insightseg.jobs.model import Claim, Priority, jobs
-from insightseg.jobs.queue import Condition, jobs_of
+from insightseg.jobs.model import Claim, JobFilter, Priority
 from insightseg.jobs.runner import Runner
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import Event, PredictRequest, SetupRequest, predict_reply, setup_reply
 from insightseg.label_studio.settings import HOW_TO_CONNECT
-from insightseg.service import learning, orders, posting, reconciling, retrieval
+from insightseg.service import deriving, learning, orders, posting, reconciling, retrieval
 from insightseg.service.context import ServiceContext
 from insightseg.service.orders import JobKind
 from insightseg.service.predicting import answer_click
@@ -31,7 +31,6 @@ from insightseg_core.pipeline import Engine
 
 _POLL_SECONDS = 1  # for what other processes write; this one's own jobs wake its threads at once
 _SAVE_SECONDS = 5  # from the START_TRAINING of a save to its annotation's event, at most
-_FOR_SERVERS = jobs.c.kind == JobKind.PREPARE
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +45,8 @@ class Service:
         self.runner = Runner(self.context.queue, self._handle)
         redis_url = self.context.settings.redis_url
         self.broker = Broker(redis_url.get_secret_value()) if redis_url else None
+        # PREPARE fills the caches of the process that runs it, so only a server takes it.
+        self._for_any_runner = JobFilter(kinds=set(JobKind) - {JobKind.PREPARE}, needs=self.context.needs_met)
         self._preparer = Preparer(self.context)
         self._upkeep = Upkeep(self.context)
 
@@ -97,8 +98,8 @@ class Service:
         if event.starts_training:
             self._start_training(project.key, maybe_a_save=bool(event.project.trains_on_save))
         elif event.annotated and event.project.trains_on_save:
-            asked = jobs_of(project.key, JobKind.RECONCILE) & (jobs.c.subject == orders.START_TRAINING)
-            context.queue.cancel(asked & (jobs.c.due > time.time()), "sent by a save")
+            waiting = JobFilter([project.key], [JobKind.RECONCILE], [orders.START_TRAINING], due_after=time.time())
+            context.queue.cancel(waiting, "sent by a save")
         if event.created_tasks and context.studio:  # annotations that are imported with their tasks send no event
             recent = orders.reconcile(project.key, since=time.time() - DAY)
             context.queue.put([recent, orders.prepare(project.key)], revive=True)
@@ -114,10 +115,10 @@ class Service:
         if self.broker:
             self.announce_jobs()
         else:
-            urgent = jobs.c.priority == Priority.LESSON
-            self.run_jobs(urgent, threads=1)
-            self.run_jobs(~urgent & ~_FOR_SERVERS, threads=context.slots)
-        self.run_jobs(_FOR_SERVERS, threads=1)
+            urgent = {Priority.LESSON}
+            self.run_jobs(replace(self._for_any_runner, priorities=urgent), threads=1)
+            self.run_jobs(replace(self._for_any_runner, priorities=set(Priority) - urgent), threads=context.slots)
+        self.run_jobs(JobFilter(kinds=[JobKind.PREPARE]), threads=1)
         self._clock_loops = [
             Loop("upkeep", self._upkeep.tick, _POLL_SECONDS),
             Loop("loading models", self._upkeep.warm, _POLL_SECONDS),
@@ -125,12 +126,10 @@ class Service:
         for loop in self._clock_loops:
             loop.thread.start()
 
-    def run_jobs(self, which: Condition, threads: int) -> None:
+    def run_jobs(self, which: JobFilter, threads: int) -> None:
         """Run jobs in threads of this process, until it is stopped."""
         for _ in range(threads):
-            self._start_job_loop(
-                Loop("jobs", lambda: self.runner.run_next(which & self.context.can_run), _POLL_SECONDS)
-            )
+            self._start_job_loop(Loop("jobs", lambda: self.runner.run_next(which), _POLL_SECONDS))
 
     def announce_jobs(self) -> None:
         """Keep telling the RQ job runners about jobs that are due."""
@@ -138,7 +137,7 @@ class Service:
 
     def work(self, stopping: threading.Event) -> None:
         """Be an RQ job runner."""
-        self._broker().work(lambda: self.runner.run_next(~_FOR_SERVERS & self.context.can_run), self._due, stopping)
+        self._broker().work(lambda: self.runner.run_next(self._for_any_runner), self._due, stopping)
 
     def stop(self) -> None:
         """Take no more jobs, and cut long requests short."""
@@ -163,6 +162,8 @@ class Service:
                 return learning.retract(context, project, job)
             case JobKind.ANALYSE:
                 return learning.analyse(context, project, job)
+            case JobKind.DERIVE:
+                return deriving.derive(context, project)
             case JobKind.RECONCILE:
                 return reconciling.reconcile(context, project, job)
             case JobKind.COMPARE:
@@ -205,7 +206,7 @@ class Service:
             raise BrokerError("REDIS_URL is set, so they wait for `insightseg worker`, and none is running")
 
     def _due(self) -> int:
-        return self.context.queue.count_due(~_FOR_SERVERS & self.context.can_run)
+        return self.context.queue.count_due(self._for_any_runner)
 
     def _broker(self) -> Broker:
         if self.broker is None:

@@ -3,9 +3,10 @@
 import gc
 import time
 
-from insightseg.jobs.queue import jobs_of
+from insightseg.jobs.model import JobFilter
 from insightseg.service import orders
 from insightseg.service.context import ServiceContext, policy_of
+from insightseg.service.deriving import order_if_outdated
 from insightseg.service.gate import Lane
 from insightseg.service.orders import JobKind
 from insightseg.service.projects import DAY, ProjectRecord
@@ -45,14 +46,19 @@ class Upkeep:
             self._pruned = now
 
     def warm(self) -> None:
-        """Load the models of projects in use, and refit their judges, before an annotator has to wait for it."""
+        """Load the models of projects in use, and refit their memories, before an annotator has to wait for it."""
         context = self._context
         for key in list(self._warmed):
-            project = context.projects[key]
+            project = context.projects.find(key)
+            if project is None:  # its memory was deleted
+                del self._warmed[key]
+                continue
+            order_if_outdated(context, project)
             memory = context.memory(project.memory)
             state = project.config, project.instructions, memory.snapshot().digest
             first = self._warmed[key] is None
-            if state != self._warmed[key] and (first or not context.queue.count_due(jobs_of(key, JobKind.LEARN))):
+            lessons = JobFilter([key], [JobKind.LEARN, JobKind.DERIVE])
+            if state != self._warmed[key] and (first or not context.queue.count_due(lessons)):
                 self._warmed[key] = state
                 with context.gate.slot(Lane.BATCH):
                     context.engine.warm(memory, policy_of(project))

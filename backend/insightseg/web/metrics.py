@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import func, select
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from insightseg.jobs.model import JobState, jobs
+from insightseg.jobs.model import JobFilter, JobState
 from insightseg.service.context import ServiceContext
 from insightseg.service.gate import Lane
 from insightseg_core.errors import StoreError
@@ -41,19 +40,17 @@ class Metrics(Collector):
             inference.add_metric([lane.value], self._context.gate.load(lane))
         yield inference
 
-        query = select(jobs.c.kind, jobs.c.state, func.count(), func.min(jobs.c.due)).group_by("kind", "state")
         try:
-            with self._context.database.read() as connection:
-                rows = connection.execute(query).all()
+            rows = self._context.queue.counts(JobFilter())
         except StoreError:
             rows = None
         yield GaugeMetricFamily("insightseg_database_up", "Whether the database answers", value=int(rows is not None))
         counts = GaugeMetricFamily("insightseg_jobs", "Jobs; done ones are kept for a day", labels=["kind", "state"])
         waits = GaugeMetricFamily("insightseg_job_wait_seconds", "How long the oldest has been due", labels=["kind"])
-        for kind, state, count, due in rows or ():
-            counts.add_metric([kind, state], count)
-            if state == JobState.QUEUED:
-                waits.add_metric([kind], max(time.time() - due, 0))
+        for row in rows or ():
+            counts.add_metric([row.kind, row.state], row.count)
+            if row.state is JobState.QUEUED:
+                waits.add_metric([row.kind], max(time.time() - row.earliest_due, 0))
         yield from (counts, waits)
 
     def timing(self, app: ASGIApp) -> ASGIApp:
