@@ -11,13 +11,13 @@ from insightseg.label_studio.prompts import Prompt, read_prompt
 from insightseg.label_studio.templates import template
 from insightseg_core.errors import InputError
 from tests.label_studio.configs import SAM, SAM_SIGNED_ALIASES
-from tests.support.needs import shared
+from tests.support.needs import CAPTURED
 
 SHAPE = (200, 400)
 
 
 def captured(name):
-    return json.loads(shared(f"label-studio/payloads/{name}.json").read_text())["body"]
+    return json.loads((CAPTURED / f"{name}.json").read_text())["body"]
 
 
 def test_captured_events():

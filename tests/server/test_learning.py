@@ -11,7 +11,7 @@ from insightseg.service.overview import failed_jobs, projects_of, retry_job, wai
 from insightseg_core.memory.steering import Steering
 from tests.server.messages import CONFIG, CREATED, ELSEWHERE, UNWANTED, WANTED, Project, boxes, drawn, only, task
 from tests.support.fakes import GREEN
-from tests.support.needs import shared
+from tests.support.needs import CAPTURED
 from tests.vlm.loopback import Ending
 
 PROJECT = Project()
@@ -153,7 +153,7 @@ def test_nothing_of_a_purged_image_is_kept_again(backend, tmp_path):
 
 
 def test_every_captured_setup_and_event_is_accepted(backend):
-    captured = [json.loads(path.read_text()) for path in sorted(shared("label-studio/payloads").glob("[sw]*.json"))]
+    captured = [json.loads(path.read_text()) for path in sorted(CAPTURED.glob("[sw]*.json"))]
     statuses = {
         request["body"].get("action"): backend.http.post(request["path"], json=request["body"]).status_code
         for request in captured

@@ -9,6 +9,8 @@ from platformdirs import user_cache_path
 
 ROOT = Path(__file__).parents[2]
 
+CAPTURED = ROOT / "tests/label_studio/captured"
+
 CACHE = user_cache_path("insightseg-tests")
 """Kept between runs: converted models and Label Studio's environment."""
 

@@ -1,0 +1,1 @@
+from tests.files.support import run  # noqa: F401
