@@ -4,11 +4,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: studio test lint install install-dev
+.PHONY: studio quick test lint install install-dev
 
 # Your own images: make studio ARGS="photos/ --labels Person,Car"
 studio: install
 	$(BIN)/insightseg studio $(ARGS)
+
+quick: install-dev
+	$(BIN)/pytest -m "not slow" tests/learning tests/engine tests/released
 
 # Some of the tests: make test ARGS=tests/files
 test: install-dev

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.accuracy import conditions
 from benchmarks.accuracy.trial import Trial
-from benchmarks.speed.rig import ImageSet, say
+from benchmarks.speed.rig import PLAIN_PIPELINE, ImageSet, say
 from insightseg.assembly import build_engine
 from insightseg.settings import Settings
 from insightseg_core.memory.database import Database
@@ -19,9 +19,13 @@ ROWS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description="Score memory beside the peer.")
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.accuracy", description="Score memory and the plain pipeline."
+    )
     parser.add_argument("datasets", type=Path, help="holds a folder for each set, with teach and test parts")
-    parser.add_argument("peer", type=Path, help="the stateless pipeline: takes IMAGES LABELS OUT and writes COCO")
+    parser.add_argument(
+        "peer", type=Path, nargs="?", default=PLAIN_PIPELINE, help="a script to use in place of plain.py"
+    )
     parser.add_argument("--rows", nargs="+", choices=["peer", *ROWS], default=["peer", *list(ROWS)[:-1]])
     parser.add_argument("--sets", nargs="+", default=["streets", "outfits", "field", "everyday"])
     parser.add_argument("--home", type=Path, help="keeps converted models, cached features and the peer's answers")
@@ -37,7 +41,7 @@ def main() -> None:
             for row in given.rows:
                 if row == "peer":
                     figures = trial.peer(given.peer, home / f"peer-{name}.json")
-                    cells = {"Stateless peer: gIoU / fixes": conditions.cell(figures)}
+                    cells = {"Plain pipeline: gIoU / edits": conditions.cell(figures)}
                 else:
                     cells = ROWS[row](trial)
                 for title, cell in cells.items():

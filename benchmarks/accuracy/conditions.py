@@ -35,10 +35,10 @@ def taught(trial: Trial) -> dict[str, str]:
     empty, full = trial.figures(None), trial.figures(memory)
     unguided = [trial.engine.predict(picture, Policy(trial.policy.labels)).regions for picture, _ in trial.test]
     rows = {
-        "Empty memory, no guidelines: gIoU / fixes": cell(trial.score(unguided)),
-        "Empty memory: gIoU / fixes": cell(empty),
-        "**All teach images: gIoU / fixes**": f"**{cell(full)}**",
-        "Fixes left: missed, false, parts, merged": ", ".join(
+        "Empty memory, no guidelines: gIoU / edits": cell(trial.score(unguided)),
+        "Empty memory: gIoU / edits": cell(empty),
+        "**All teach images: gIoU / edits**": f"**{cell(full)}**",
+        "Edits left: missed, false, parts, merged": ", ".join(
             f"{full[k]:.2f}" for k in ("missed", "false", "parts", "merged")
         ),
         "Insights": str(len(memory.snapshot().insights)),
@@ -59,7 +59,7 @@ def taught(trial: Trial) -> dict[str, str]:
     fixes = [trial.score([p.regions], [one])["fixes"] for p, one in zip(predictions, trial.test, strict=True)]
     scores = [prediction.score for prediction in predictions]
     worst = sum(fixes[index] for index in np.argsort(scores)[: len(fixes) // 4]) / sum(fixes)
-    rows["Score against fixes: Spearman (fixes in its lowest quarter)"] = (
+    rows["Score against edits: Spearman (edits in its lowest quarter)"] = (
         f"{spearmanr(scores, fixes)[0]:.2f} ({worst:.0%})"
     )
     return rows
@@ -70,7 +70,7 @@ def ceiling(trial: Trial) -> dict[str, str]:
         [Region(r.label, trial.engine.segment(picture, box=r.mask.xyxy)) for r in truth.regions]
         for picture, truth in trial.teach
     ]
-    return {"SAM from the true boxes, teach set: gIoU / fixes": cell(trial.score(masked, trial.teach))}
+    return {"SAM from the true boxes, teach set: gIoU / edits": cell(trial.score(masked, trial.teach))}
 
 
 def flipped(trial: Trial) -> dict[str, str]:
@@ -127,8 +127,8 @@ def cross_validated(trial: Trial) -> dict[str, str]:
         regions += [prediction.regions for prediction in trial.predict(trial.learn(trial.new_memory(), rest), own)]
         held += own
     return {
-        "Teach set, empty memory: gIoU / fixes": cell(trial.figures(None, trial.teach)),
-        "Teach set, 4-fold: gIoU / fixes": cell(trial.score(regions, held)),
+        "Teach set, empty memory: gIoU / edits": cell(trial.figures(None, trial.teach)),
+        "Teach set, 4-fold: gIoU / edits": cell(trial.score(regions, held)),
     }
 
 

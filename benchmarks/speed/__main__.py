@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.speed import annotating, first_pass, scale, table
-from benchmarks.speed.rig import ImageSet, Rig
+from benchmarks.speed.rig import PLAIN_PIPELINE, ImageSet, Rig
 
 ROWS = {
     "label": first_pass.label,
@@ -29,7 +29,9 @@ def main() -> None:
     parser.add_argument(
         "datasets", type=Path, help="holds a folder for each set: teach/, teach.json, test/, guidelines.md"
     )
-    parser.add_argument("peer", type=Path, help="the plain pipeline: takes IMAGES LABELS OUT, prints seconds per image")
+    parser.add_argument(
+        "peer", type=Path, nargs="?", default=PLAIN_PIPELINE, help="a script to use in place of plain.py"
+    )
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument(
         "--sets",

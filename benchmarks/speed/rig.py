@@ -15,6 +15,8 @@ from pathlib import Path
 from insightseg_core.data.images import find_images
 from insightseg_core.memory.database import FILE_NAME
 
+PLAIN_PIPELINE = Path(__file__).parents[1] / "plain.py"
+
 
 @dataclass(frozen=True)
 class ImageSet:

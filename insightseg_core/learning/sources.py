@@ -1,7 +1,7 @@
 """A source of regions: one way of finding a label's objects, fitted to a training set.
 
 To add one, write a frozen dataclass with these methods, mark it `@storage.cacheable`, and list it in
-`selection.SOURCES`. If it needs evidence that is not gathered yet, see docs/method.md.
+`selection.SOURCES`. If it needs evidence that is not gathered yet, see docs/code.md.
 """
 
 from __future__ import annotations
