@@ -115,22 +115,6 @@ def find_corrections(
     return corrections
 
 
-def apply_corrections(shape: Shape, served: Sequence[Region], corrections: Iterable[Correction]) -> dict[str, Mask]:
-    """Each label's pixels once the corrections are made: the inverse of `find_corrections`."""
-    labels = {region.label for region in served}
-    before = {label: Mask.union(shape, (r.mask for r in served if r.label == label)) for label in labels}
-    after, nothing = dict(before), Mask.empty(shape)
-    for edit in corrections:
-        old = before.get(edit.label, nothing)
-        if edit.kind in (CorrectionKind.FALSE, CorrectionKind.PART_ERASED, CorrectionKind.BOUNDARY):
-            after[edit.label] = after.get(edit.label, nothing) - (edit.mask & old)
-        if edit.kind not in (CorrectionKind.FALSE, CorrectionKind.PART_ERASED):
-            after[edit.label] = after.get(edit.label, nothing) | (edit.mask - old)
-        if edit.previous_label is not None and edit.previous_mask is not None:
-            after[edit.previous_label] -= edit.previous_mask
-    return {label: mask for label, mask in after.items() if mask}
-
-
 def solid_parts(change: Mask, least_area: float) -> list[Mask]:
     """The blobs in a difference between two masks that are too thick and too large to be edge noise."""
     if change.area < max(least_area, 1):

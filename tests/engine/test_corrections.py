@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 
 from insightseg_core.data.corrections import (
     CorrectionKind,
-    apply_corrections,
     find_corrections,
     issue_count,
     passes_gate,
@@ -14,6 +13,22 @@ from insightseg_core.data.regions import Region
 
 SHAPE = (200, 200)
 A, B = (10, 10, 60, 110), (60, 10, 110, 110)
+
+
+def apply_corrections(shape, served, corrections):
+    """Each label's pixels once the corrections are made: the inverse of `find_corrections`."""
+    labels = {region.label for region in served}
+    before = {label: Mask.union(shape, (r.mask for r in served if r.label == label)) for label in labels}
+    after, nothing = dict(before), Mask.empty(shape)
+    for edit in corrections:
+        old = before.get(edit.label, nothing)
+        if edit.kind in (CorrectionKind.FALSE, CorrectionKind.PART_ERASED, CorrectionKind.BOUNDARY):
+            after[edit.label] = after.get(edit.label, nothing) - (edit.mask & old)
+        if edit.kind not in (CorrectionKind.FALSE, CorrectionKind.PART_ERASED):
+            after[edit.label] = after.get(edit.label, nothing) | (edit.mask - old)
+        if edit.previous_label is not None and edit.previous_mask is not None:
+            after[edit.previous_label] -= edit.previous_mask
+    return {label: mask for label, mask in after.items() if mask}
 
 
 def region(*boxes, label="a", **fields):
