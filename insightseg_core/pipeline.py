@@ -20,7 +20,8 @@ from insightseg_core.data.policy import Policy
 from insightseg_core.data.regions import Prediction
 from insightseg_core.data.submissions import build_episode, check_submission
 from insightseg_core.errors import InputError
-from insightseg_core.learning.selection import Fit
+from insightseg_core.learning.selection import SOURCES, Fit
+from insightseg_core.learning.sources import RegionSource
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.fits import Fits
 from insightseg_core.memory.memory import Memory
@@ -43,11 +44,12 @@ class Engine:
         worker: Worker | None = None,
         analyzer: MetaAnalyzer | None = None,
         refiner: Refiner | None = None,
+        sources: Sequence[type[RegionSource]] = SOURCES,
     ) -> None:
         self.perception = perception
         self._local = LocalWorker(perception)
         self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
-        self._fits = Fits(perception.cache)
+        self._fits = Fits(perception.cache, sources)
 
     @property
     def name(self) -> str:
@@ -140,11 +142,13 @@ class Engine:
         for _ in derive_outdated(self.perception, memory):
             pass
 
-    def warm(self, memory: Memory, policy: Policy, *, models: bool = True) -> None:
-        """Do now what the next prediction would wait for: fit the evidence, and load the models that it needs."""
-        _, _, fit = self._consult(memory, policy)
-        if models:
-            self.perception.prepare(fit.detector.classes(()))
+    def fit(self, memory: Memory, policy: Policy) -> Fit:
+        """What the memory knows of these labels. It is kept, so the next prediction does not wait for it."""
+        return self._consult(memory, policy)[2]
+
+    def warm(self, memory: Memory, policy: Policy) -> None:
+        """Fit the memory, and load the models that it needs."""
+        self.perception.prepare(self.fit(memory, policy).detector.classes(()))
 
     def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
         present = recalled.policy

@@ -73,7 +73,7 @@ def main(images: ImageSet, wanted: int, count: int) -> None:
     vectors = grow(engine, Memory(database, images.name), large, wanted)
     policy = parse_policy(images.labels, read_guidelines(images.guidelines))
     start = time.perf_counter()
-    engine.warm(large, policy, models=False)
+    engine.fit(large, policy)
     fit, seconds = time.perf_counter() - start, []
     for path in images.images(count):
         picture = read_picture(path)

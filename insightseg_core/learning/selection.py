@@ -43,6 +43,9 @@ class Fit:
         assert isinstance(self.sources[0], DetectorSource)
         return self.sources[0]
 
+    def chosen_for(self, label: str) -> list[RegionSource]:
+        return [source for source, labels in zip(self.sources, self.labels, strict=True) if label in labels]
+
     def predict(self, query: Query, labels: Sequence[str]) -> Prediction:
         found = Findings()
         for source, own in zip(self.sources, self.labels, strict=True):
@@ -61,12 +64,14 @@ def fit_sources(training: TrainingSet, digest: str = "", others: Sequence[type[R
         rivals = {label: score for label, score in best.items() if _is_wanting(training, label, score)}
         if not rivals or (fitted := other.fit(training, rivals)) is None:
             continue
-        for label, score in fitted[1].items():
+        source, held_out = fitted
+        for label in rivals.keys() & held_out.keys():
+            score = held_out[label]
             if _replaces(score, rivals[label], unknown=training.priors[label].is_unknown):
                 best[label], chosen[label] = score, [len(sources)]
             elif _fills_in(score):
                 chosen[label].append(len(sources))
-        sources.append(fitted[0])
+        sources.append(source)
     labels = tuple(tuple(label for label in chosen if index in chosen[label]) for index in range(len(sources)))
     return Fit(digest, tuple(it.finish(training, own) for it, own in zip(sources, labels, strict=True)), labels)
 

@@ -32,7 +32,10 @@ class HeldOut:
     episodes: int
     """How many those are. With under three, parts of the fitted images stand in, and `iou` flatters."""
     precision_elsewhere: float = 0.0
-    """The share that was right of the pixels that it found outside the boxes which the best source before it judged."""
+    """The share that was right of the pixels that it found outside the boxes which the best source before it judged.
+
+    A source that leaves it at 0 can replace another, but not fill in beside it.
+    """
     judged: Callable[[EpisodeEvidence], Floats] = lambda _: stack(())
     """The boxes of an episode on which this source has the last word."""
 
@@ -47,7 +50,7 @@ class Query:
     """The ids of the active insights of some kinds about a label that the image recalls, best first."""
 
     def credit(self, label: str, kinds: Collection[CorrectionKind], preferred: str = "") -> tuple[str, ...]:
-        """The insight to name for a change: `preferred` if it is recalled, or else the best. With none, make none."""
+        """The insight to name for a change: `preferred` if recalled, or else the best. If empty, change nothing."""
         recalled = self.recalled(label, kinds)
         return (preferred,) if preferred in recalled else tuple(recalled[:1])
 
@@ -91,4 +94,4 @@ class RegionSource(Protocol):
         """The source, once it is chosen for these labels. Fitting that the choice did not need belongs here."""
 
     def find(self, query: Query, labels: Sequence[str], earlier: Findings) -> Findings:
-        """Regions of the labels that it was chosen for, beyond what the sources before it found."""
+        """Regions of the labels that it was chosen for. It must itself avoid `earlier.judged` and `earlier.regions`."""

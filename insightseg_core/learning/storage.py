@@ -17,7 +17,9 @@ _T = TypeVar("_T", bound=Table)
 _C = TypeVar("_C", bound=type)
 
 # Users' databases hold these names: each table's prefix, and the columns that are not stored under their own name.
-_PREFIXES = {
+# A new table needs a prefix of its own.
+_PREFIXES: dict[type, str] = {
+    RegionEvidence: "",
     evidence.Causes: "cause_",
     evidence.Features: "",
     evidence.Candidates: "",
@@ -82,7 +84,11 @@ def write_fit(fit: object) -> Arrays:
         if isinstance(value, np.ndarray):
             arrays[name := str(len(arrays))] = value
             return {"array": name}
+        if isinstance(value, np.generic):
+            return value.item()
         if is_dataclass(value):
+            if type(value).__name__ not in _CACHEABLE:
+                raise TypeError(f"{type(value).__name__} is part of a fit, and must be marked @cacheable")
             return {"type": type(value).__name__, "fields": [encode(getattr(value, f.name)) for f in fields(value)]}
         if isinstance(value, Mapping):
             return {"items": encode(tuple(value.items()))}
@@ -114,4 +120,4 @@ def _read_table(table: type[_T], arrays: Arrays, **given: Table) -> _T:
 
 
 def _stored_name(table: type, column: str) -> str:
-    return _PREFIXES.get(table, "") + _COLUMNS.get(column, column)
+    return _PREFIXES[table] + _COLUMNS.get(column, column)

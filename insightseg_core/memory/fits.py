@@ -1,11 +1,12 @@
 """Fits each state of a memory once, and shares the result with other processes through the cache."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from cachetools import LRUCache
 
-from insightseg_core.learning.selection import SOURCES, Fit, fit_sources
+from insightseg_core.learning.selection import Fit, fit_sources
+from insightseg_core.learning.sources import RegionSource
 from insightseg_core.learning.storage import read_fit, write_fit
 from insightseg_core.learning.training import LabelPrior, TrainingSet
 from insightseg_core.memory.model import Snapshot
@@ -21,15 +22,15 @@ def fits_subject(memory: str) -> str:
 
 
 class Fits:
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, cache: Cache, sources: Sequence[type[RegionSource]]) -> None:
+        self._cache, self._sources = cache, sources
         self._recent = LRUCache[tuple[object, ...], Fit](_KEPT)
         self._lock, self._fitting = threading.Lock(), threading.Lock()
 
     def of(self, memory: str, snapshot: Snapshot | None, priors: Mapping[str, LabelPrior]) -> Fit:
         if snapshot is None or not snapshot.episodes:
             return fit_sources(TrainingSet(priors))
-        key = fits_subject(memory), repr(priors), _REVISION, *(source.__name__ for source in SOURCES)
+        key = fits_subject(memory), repr(priors), _REVISION, *(source.__name__ for source in self._sources)
         with self._lock:
             fit = self._recent.get(key)
         if fit is None or fit.digest != snapshot.digest:
@@ -37,7 +38,7 @@ class Fits:
                 stored = self._cache.read(key)
                 fit = read_fit(stored) if stored else None
                 if fit is None or fit.digest != snapshot.digest:
-                    fit = fit_sources(snapshot.training_set(priors), snapshot.digest)
+                    fit = fit_sources(snapshot.training_set(priors), snapshot.digest, self._sources)
                     self._cache.write(key, write_fit(fit))
             with self._lock:
                 self._recent[key] = fit

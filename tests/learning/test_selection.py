@@ -1,4 +1,4 @@
-"""Choosing among sources of regions. `Corner` is also the smallest example of one."""
+"""Choosing among sources of regions."""
 
 from dataclasses import dataclass
 from functools import partial

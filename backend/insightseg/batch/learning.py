@@ -40,7 +40,7 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
         with failures.guard("the Meta-Analyzer"):
             engine.retry_analyses(memory)
     with err.status("Fitting the memory"):
-        engine.warm(memory, policy, models=False)
+        engine.fit(memory, policy)
 
     snapshot = memory.snapshot()
     active = sum(insight.state is InsightState.ACTIVE for insight in snapshot.insights)

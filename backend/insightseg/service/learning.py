@@ -70,7 +70,7 @@ def learn(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
         # A run of lessons is followed by one refit, not by one for each.
         if fresh and not context.queue.count_due(JobFilter([project.key], [JobKind.LEARN], priorities=[job.priority])):
             context.settle(context.projects[project.key])
-            context.engine.warm(memory, policy_of(project), models=False)
+            context.engine.fit(memory, policy_of(project))
     return "learned"
 
 
