@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from insightseg_core.agents.local.lessons import draw_lessons
 from insightseg_core.data.episodes import Episode
 from insightseg_core.data.insights import Directive
+from insightseg_core.errors import InputError
 from insightseg_core.learning.gathering import gather_evidence
 from insightseg_core.learning.storage import write_evidence
 from insightseg_core.memory.memory import Memory
@@ -29,10 +30,14 @@ def derive_outdated(perception: Perception, memory: Memory) -> Iterator[None]:
     if not memory.outdated(perception.encoder):
         return
     memory.reembed_sentences(perception.encoder, perception.embed_texts)
-    unanalysed = memory.unanalysed()
-    for episode in filter(None, map(memory.episode, reversed(memory.outdated(perception.encoder)))):
-        key = episode.origin.key
-        memory.relearn(
-            episode.origin, derive(perception, episode, memory.directives(key), analysed=key not in unanalysed)
-        )
+    unanalysed, origins = memory.unanalysed(), memory.origins()
+    for key in reversed(memory.outdated(perception.encoder)):
+        try:
+            episode = memory.episode(key)
+        except InputError as error:
+            task = origins[key].task if key in origins else key
+            raise InputError(f"{error}; `insightseg insights purge` the task {task} to go on without it") from error
+        if episode:
+            learned = derive(perception, episode, memory.directives(key), analysed=key not in unanalysed)
+            memory.relearn(episode.origin, learned)
         yield

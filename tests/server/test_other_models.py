@@ -1,13 +1,20 @@
 """A server that is restarted with other models."""
 
 import threading
+from contextlib import closing
 
-from insightseg.jobs.model import JobFilter
+import pytest
+
+from insightseg.jobs.model import JobFilter, JobState
+from insightseg.service.deriving import is_catching_up
 from insightseg.service.erasing import delete_memory
+from insightseg.service.service import Service
 from insightseg_core.agents import deriving
+from insightseg_core.memory import schema
+from insightseg_core.memory.steering import Steering
 from insightseg_core.models.catalogue import ModelNames
 from insightseg_core.settings import EngineSettings
-from tests.server.messages import WANTED
+from tests.server.messages import WANTED, task
 from tests.server.test_learning import BOTH, PROJECT, correct, predicted
 from tests.server.test_prelabel import prelabel  # noqa: F401
 from tests.support.fakes import fake_perception
@@ -16,11 +23,19 @@ from tests.support.label_studio import eventually
 OTHER_MODELS = ModelNames(*["other"] * 5)
 
 
-def test_it_answers_while_a_job_derives_the_lessons_and_then_moves_the_version(start, monkeypatch):
+def use_other_models(monkeypatch):
+    monkeypatch.setattr(EngineSettings, "perception", lambda it: fake_perception(it.home, models=OTHER_MODELS))
+
+
+@pytest.fixture
+def _taught(start):
     before = start()
-    before.send(correct(before, 1))
+    before.send(*[correct(before, number) for number in (1, 2)])
     before.close()
 
+
+@pytest.mark.usefixtures("_taught")
+def test_it_answers_while_a_job_derives_the_lessons_and_then_moves_the_version(start, monkeypatch):
     begun, may_end, derive = threading.Event(), threading.Event(), deriving.derive
 
     def held_up(*arguments, **options):
@@ -29,16 +44,60 @@ def test_it_answers_while_a_job_derives_the_lessons_and_then_moves_the_version(s
         return derive(*arguments, **options)
 
     monkeypatch.setattr(deriving, "derive", held_up)
-    monkeypatch.setattr(EngineSettings, "perception", lambda it: fake_perception(it.home, models=OTHER_MODELS))
+    use_other_models(monkeypatch)
     backend = start(version_debounce=3600)
     version = backend.version(PROJECT)
     assert begun.wait(60)
     assert predicted(backend) == BOTH
+    batch = backend.http.post("/predict", json={**PROJECT.predict(task(3)), "tasks": [task(3), task(4)]})
+    assert "being derived" in batch.json()["detail"]
     may_end.set()
     backend.rest()
     assert predicted(backend) == [WANTED]
     assert backend.version(PROJECT) != version
     assert backend.context.queue.count(JobFilter(kinds=["derive"], outcomes=["derived"])) == 1
+
+
+@pytest.mark.usefixtures("_taught")
+def test_a_lesson_that_cannot_be_derived_is_an_error_until_it_is_purged(start, monkeypatch):
+    use_other_models(monkeypatch)
+    backend = start()
+    memory = backend.memory()
+    digest = memory.view().records[-1].image
+    with memory.database.write() as connection:
+        connection.execute(schema.images.update().where(schema.images.c.digest == digest).values(data=b"damaged"))
+    backend.version(PROJECT)
+    eventually(lambda: backend.context.queue.count(JobFilter(states=[JobState.FAILED])))
+    assert "purge` the task 2" in backend.http.post("/predict", json=PROJECT.predict(task(3))).json()["detail"]
+
+    Steering(memory).purge(Steering(memory).find_image("2"))
+    monkeypatch.setattr("insightseg.service.deriving._RETRY_SECONDS", 0)
+    eventually(lambda: not memory.outdated(backend.engine.perception.encoder))
+    assert predicted(backend) == [WANTED]
+
+
+@pytest.mark.usefixtures("_taught")
+def test_a_runner_that_still_has_the_former_models_leaves_the_job(monkeypatch):
+    with closing(Service.open()) as former:
+        use_other_models(monkeypatch)
+        with closing(Service.open()) as server:
+            assert is_catching_up(server.context, server.context.projects[PROJECT.uid])
+            due = (each.context.queue.count_due(JobFilter(needs=each.context.needs_met)) for each in (former, server))
+            assert list(due) == [0, 1]
+
+
+def test_retrieve_predictions_waits_for_the_lessons(team, start, monkeypatch):
+    taught, *new = team.add_scenes(3)
+    before = start()
+    team.connect(before)
+    team.correct(taught)
+    eventually(lambda: before.corrections(team.project))
+    before.close()
+    use_other_models(monkeypatch)
+    start(before.port)
+    team.retrieve_predictions()
+    eventually(lambda: all(team.predictions()[each] for each in new))
+    assert [team.predictions()[each] for each in new] == [[[WANTED]]] * 2
 
 
 def test_prelabel_posts_nothing_before_the_lessons_are_derived(team, prelabel, start, monkeypatch):  # noqa: F811
@@ -48,7 +107,7 @@ def test_prelabel_posts_nothing_before_the_lessons_are_derived(team, prelabel, s
     team.correct(taught)
     eventually(lambda: backend.corrections(team.project))
     backend.close()
-    monkeypatch.setattr(EngineSettings, "perception", lambda it: fake_perception(it.home, models=OTHER_MODELS))
+    use_other_models(monkeypatch)
     assert prelabel().exit_code == 0
     assert team.predictions()[new] == [[WANTED]]
 

@@ -38,7 +38,8 @@ class ServiceContext:
         self.has_vlm = bool(settings.vlm)
         self.grade = Grade.VLM if settings.vlm and settings.vlm_role == "all" else Grade.LOCAL
         self.offers = f"{settings.vlm}:{settings.vlm_role}" if settings.vlm else "local"
-        self.needs_met = ("", self.offers)
+        self.models = f"models: {engine.perception.encoder}"
+        self.needs_met = ("", self.offers, self.models)
         self.slots = self.settings.inference_slots or (vlm_concurrency() if self.grade is Grade.VLM else 1)
         self.gate = Gate(self.slots)
 

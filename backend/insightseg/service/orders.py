@@ -79,8 +79,9 @@ def analyse(project: str) -> Job:
     return Job(project, JobKind.ANALYSE, "corrections that the VLM has not explained", Priority.BACKLOG)
 
 
-def derive(project: str) -> Job:
-    return Job(project, JobKind.DERIVE, "lessons that were imported, or made with other models", Priority.BACKLOG)
+def derive(project: str, models: str) -> Job:
+    subject = "lessons that were imported, or made with other models"
+    return Job(project, JobKind.DERIVE, subject, Priority.BACKLOG, needs=models)
 
 
 def predict(project: str, task: int, options: PredictOptions, needs: str = "") -> Job:

@@ -56,13 +56,13 @@ def predict(context: ServiceContext, project: ProjectRecord, claim: Claim) -> st
     options, studio = PredictOptions(**claim.job.payload["wish"]), context.studio_of(project)
     if studio is None:
         raise InputError(f"project {project.number} is not in this process's LABEL_STUDIO_URL, or that is not set")
+    wait_for_lessons(context, project, patient=not options.prelabel)
     read_at, task = time.monotonic(), _read(studio, project, claim.job)
     if task is None:
         return Outcome.GONE
     if reason := reason_to_skip(context, project, task, options):
         restamp(studio, task)
         return reason
-    wait_for_lessons(context, project)
     try:
         made = draft(context, project, task, Lane.BATCH, refine=options.refine, redo=options.redo)
     except (ModelError, VlmError) as error:
@@ -89,13 +89,12 @@ def refresh(context: ServiceContext, project: ProjectRecord, claim: Claim) -> st
     studio = context.studio_of(project)
     if context.queue.count_pending(JobFilter([project.key], [JobKind.PREDICT], [claim.job.subject])):
         return "left to the batch"
+    wait_for_lessons(context, project)
     read_at, task = time.monotonic(), _read(studio, project, claim.job) if studio else None
     stored = newest_own(task) if task else None
     if studio is None or task is None or stored is None:
         return Outcome.GONE
     reason = reason_to_skip(context, project, task, PredictOptions(prelabel=True))
-    if reason is None:
-        wait_for_lessons(context, project)
     if reason is None and context.grade is Grade.VLM and not context.allow_background_vlm(project):
         reason = Outcome.PAST_ALLOWANCE
     if reason:

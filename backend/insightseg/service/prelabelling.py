@@ -57,6 +57,7 @@ class Batch:
         self.summary = BatchSummary()
         self.wanted: list[int] = []
         self._key, self._options = found.uid, options
+        self._deriving = JobFilter([self._key], [JobKind.DERIVE], needs=[context.models])
         if self.project and not (
             context.projects.version_holds(self.project, context.memory(self.project.memory).snapshot())
             and memory in (None, self.project.memory)
@@ -88,6 +89,7 @@ class Batch:
         own = JobFilter([self._key], [JobKind.PREDICT], needs=[context.offers])
         unfinished = {orders.task_subject(task) for task in self.wanted}
         polled = last_sign = time.time()
+        context.queue.retry(self._deriving)
         context.queue.put(
             (orders.predict(self._key, task, self._options, context.offers) for task in self.wanted), revive=True
         )
@@ -118,7 +120,7 @@ class Batch:
 
     def _run_here(self, predictions: JobFilter) -> None:
         self._service.run_jobs(predictions, self._context.slots)
-        self._service.run_jobs(JobFilter([self._key], [JobKind.DERIVE]), threads=1)  # predictions may wait for it
+        self._service.run_jobs(self._deriving, threads=1)  # predictions may wait for it
 
     def _collect(self, unfinished: set[str], since: float) -> bool:
         """Move the jobs that have ended from `unfinished` to the summary. True if any has, or is being worked on."""

@@ -14,6 +14,7 @@ from insightseg.label_studio.messages import TITLE, Task
 from insightseg.label_studio.settings import HOW_TO_CONNECT
 from insightseg.service import orders
 from insightseg.service.context import ServiceContext
+from insightseg.service.deriving import is_catching_up
 from insightseg.service.gate import Lane
 from insightseg.service.orders import JobKind, PredictOptions
 from insightseg.service.predicting import draft, hand_out
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 
 def open_task(context: ServiceContext, project: ProjectRecord, task: Task) -> Entry:
     """Always a prediction, even an unchanged one: the label stream shows none of an older version."""
+    is_catching_up(context, project)
 
     def answer(task: Task) -> Entry:
         made = draft(context, _with_instructions(context, project), task, Lane.OPEN)
@@ -64,6 +66,11 @@ def retrieve(context: ServiceContext, project: ProjectRecord, tasks: Sequence[Ta
     queued = {job.subject for job in context.queue.find(pending)}
 
     can_post = _can_post(context, project)
+    if is_catching_up(context, project):
+        if not can_post:
+            raise InputError(f"the lessons of the memory {project.memory} are being derived; try again in a while")
+        _queue_rest(context, project, [task for task in tasks if orders.task_subject(task.id) not in queued], [])
+        return [None] * len(tasks)
     # A successor is left to a job, which renames its predecessor in the same step.
     successors = {task.id for task in tasks if can_post and newest_own(task)}
     version = TITLE if can_post else project.announced

@@ -2,11 +2,12 @@
 
 import gc
 import time
+from contextlib import suppress
 
 from insightseg.jobs.model import JobFilter
 from insightseg.service import orders
 from insightseg.service.context import ServiceContext, policy_of
-from insightseg.service.deriving import order_if_outdated
+from insightseg.service.deriving import LessonsError, is_catching_up
 from insightseg.service.gate import Lane
 from insightseg.service.orders import JobKind
 from insightseg.service.projects import DAY, ProjectRecord
@@ -53,7 +54,8 @@ class Upkeep:
             if project is None:  # its memory was deleted
                 del self._warmed[key]
                 continue
-            order_if_outdated(context, project)
+            with suppress(LessonsError):  # the job has reported it
+                is_catching_up(context, project)
             memory = context.memory(project.memory)
             state = project.config, project.instructions, memory.snapshot().digest
             first = self._warmed[key] is None
