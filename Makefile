@@ -11,7 +11,7 @@ studio: install
 	$(BIN)/insightseg studio $(ARGS)
 
 quick: install-dev
-	$(BIN)/pytest -m "not slow" tests/learning tests/engine tests/released
+	$(BIN)/pytest -m "not slow" tests/learning tests/engine tests/memory tests/released
 
 # Some of the tests: make test ARGS=tests/files
 test: install-dev

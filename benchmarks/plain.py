@@ -40,6 +40,7 @@ class Detector:
     def __init__(self, labels: Sequence[str]) -> None:
         known = list(transformers.AutoConfig.from_pretrained(_MODELS.detector).label2id)
         classes = {label: classes_named(spoken(label), known) for label in labels}
+        self._model: Any
         self._options: dict[str, Any]
         if all(classes.values()):
             self._label_of = {name: label for label, names in classes.items() for name in names}

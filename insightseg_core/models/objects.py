@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +46,7 @@ class Objects:
     def of(cls, found: Arrays, classes: Sequence[str]) -> Objects:
         return cls(found["xyxy"], tuple(classes[index] for index in found["index"]), found["score"])
 
-    @property
+    @cached_property
     def asked(self) -> NDArray[np.bool_]:
         """Which of them the open detector found."""
         return np.array([is_asked(name) for name in self.names], bool)

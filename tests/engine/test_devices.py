@@ -54,7 +54,7 @@ def test_one_thread_at_a_time_loads_or_runs_any_network_on_mps(monkeypatch):
         mps = Torch("mps", half=True)
         if number % 2:
             return mps.network("detector", "a").run(np.zeros(1))
-        return detectors.OpenDetector(mps, "b").detect(np.zeros((8, 8, 3), np.uint8), list("wxyz"))
+        return detectors.ZeroShotDetector(mps, "b").detect(np.zeros((8, 8, 3), np.uint8), list("wxyz"))
 
     work(0)  # imports transformers' classes, which takes long enough to keep threads apart
     with ThreadPoolExecutor(4) as pool:

@@ -23,6 +23,8 @@ from insightseg_core.models.segmenter import Sam
 from tests.support.fakes import real_home
 
 PHOTOS = Path(skimage.__file__).parent / "data"
+pytestmark = pytest.mark.slow
+
 TINY = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 PIXELS = np.random.default_rng(0).integers(0, 255, (120, 200, 3), np.uint8)
 
@@ -55,7 +57,7 @@ def test_the_fast_path_gives_the_masks_of_plain_transformers(fast, plain_sam, ph
     plain = Mask.from_dense(processor.post_process_masks(low, inputs["original_sizes"])[0][0, 0].numpy())
 
     assert fast.masks(picture, box)[0].iou(plain) > 0.97
-    assert fast.prompted(picture, box[0], ()).iou(plain) > 0.97
+    assert fast.outliner(picture).prompted(box[0], ()).iou(plain) > 0.97
     best = max(fast.detect(picture, [label]), key=lambda candidate: candidate.score)
     assert fast.masks(picture, [best.xyxy])[0].iou(plain) > 0.9
 

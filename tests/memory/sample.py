@@ -41,7 +41,7 @@ def attach_project(database, name):
     """Project 3 uses the memory, and has one job waiting and one that failed."""
     Projects(migrate(database), "engine", 0).create("3.1700000000", "<View/>", "", name)
     queue = Queue(database)
-    queue.put([Job("3.1700000000", "learn", "annotation 5 of task 12", Priority.LESSON)])
+    queue.put([Job("3.1700000000", "learn", "annotation 5 of task 12", Priority.LESSON, {"task": {"id": 12}})])
     queue.set_aside(queue.claim(JobFilter()), "task 12 is a damaged image", final=True)
     queue.put([Job("3.1700000000", "predict", "task 13", Priority.BATCH)])
 

@@ -4,7 +4,10 @@ import json
 
 import pytest
 
+from insightseg.jobs.model import JobFilter, Priority
+from insightseg.label_studio.messages import Event
 from insightseg.label_studio.templates import template
+from insightseg.service import orders
 from insightseg.service.erasing import purge_image
 from insightseg_core.memory.steering import Steering
 from tests.server.messages import CONFIG, CREATED, ELSEWHERE, UNWANTED, WANTED, Project, drawn, only, scene, stamp, task
@@ -83,6 +86,15 @@ def test_connecting_an_older_project_teaches_each_label_from_its_first_use(start
     eventually(lambda: len(memory.origins()) == 4)
     labels = {int(episode.origin.task): episode.labels for episode in memory.snapshot().episodes}
     assert labels == {fourth: ("person",), first: ("person",), third: ("person", "car"), second: ("person", "car")}
+
+
+def test_a_purge_erases_the_waiting_lessons_of_that_task_only(backend, tmp_path):
+    backend.send(correct(backend, 1))
+    waiting = [Event.parse(correct(backend, number)).annotated[0] for number in (1, 11)]
+    queue = backend.context.queue
+    queue.put([orders.learn(PROJECT.uid, *each, Priority.LESSON) for each in waiting], delay=3600)
+    purge_image(backend.memory(), tmp_path / "home", Steering(backend.memory()).find_image("1"))
+    assert [orders.task_learned(payload) for payload in queue.payloads(JobFilter(kinds=["learn"])).values()] == [11]
 
 
 def test_a_purge_leaves_other_memories_projects_alone_and_takes_the_cached_fit(backend, tmp_path):
