@@ -12,6 +12,7 @@ from insightseg.service.erasing import purge_image
 from insightseg_core.memory.steering import Steering
 from tests.server.messages import CONFIG, CREATED, ELSEWHERE, UNWANTED, WANTED, Project, drawn, only, scene, stamp, task
 from tests.server.teams import Team
+from tests.server.test_learning import correct
 from tests.support.fakes import BLUE, SHAPE
 from tests.support.label_studio import eventually
 
