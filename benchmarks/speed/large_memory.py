@@ -1,4 +1,4 @@
-"""Grows a taught memory to a given number of vectors, and prints as JSON how long recall and judging then take.
+"""Grows a taught memory to a given number of vectors, and prints as JSON how long recall and the vote then take.
 
 Annotating so many images would take days, so the episodes are copies of the taught ones with noise on their vectors.
 Only anchors and regions' vectors are counted, and the far more numerous samples of pixels are not.
@@ -50,7 +50,7 @@ def copies(engine: Engine, taught: Memory) -> Iterator[tuple[Episode, Learned]]:
     for number, (episode, lessons, evidence) in enumerate(itertools.cycle(originals)):
         regions = {name: shaken(rows) if name == "looks" else rows for name, rows in evidence["regions"].items()}
         moved = [replace(x, patch_vector=shaken(x.patch_vector), image_vector=shaken(x.image_vector)) for x in lessons]
-        # The stored image plays no part in judging, and a whole one for each copy would take gigabytes.
+        # The stored image plays no part in the vote, and a whole one for each copy would take gigabytes.
         picture = replace(episode.picture, digest=f"{number:064x}", pixels=episode.picture.pixels[:8, :8])
         copy = replace(episode, picture=picture, origin=replace(episode.origin, key=f"copy-{number}", time=number))
         yield copy, Learned(engine.perception.encoder, tuple(moved), {**evidence, "regions": regions})
@@ -77,7 +77,7 @@ def main(images: ImageSet, wanted: int, count: int) -> None:
     fit, seconds = time.perf_counter() - start, []
     for path in images.images(count):
         picture = read_picture(path)
-        engine.predict(picture, policy, large)  # with perception cached, what is left is recall and judging
+        engine.predict(picture, policy, large)  # with perception cached, what is left is recall and the vote
         start = time.perf_counter()
         engine.predict(picture, policy, large)
         seconds.append(time.perf_counter() - start)

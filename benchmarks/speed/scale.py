@@ -25,7 +25,7 @@ def recall(rig: Rig) -> Iterator[Row]:
     rig.database_url(images)
     arguments = ["-m", "benchmarks.speed.large_memory", images.folder, rig.vectors, rig.count]
     found = json.loads(rig.python(arguments, database_url=rig.copy_database()))
-    name = f"Recall and judging, {found['vectors']:,} vectors"
+    name = f"Recall and the vote, {found['vectors']:,} vectors"
     yield under(name, found["seconds"], rig.first_pass(images), 0.1)
     yield Row(f"  loading and fitting its {found['episodes']:,} episodes, once", duration(found["fit"]))
 
