@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+# Many tests wait for a server, so three at once suit two cores.
+JOBS ?= 3
 BIN := $(VENV)/bin
 
 .PHONY: studio quick test lint install install-dev
@@ -11,11 +13,11 @@ studio: install
 	$(BIN)/insightseg studio $(ARGS)
 
 quick: install-dev
-	$(BIN)/pytest -m "not slow" tests/learning tests/engine tests/memory tests/released
+	$(BIN)/pytest -n $(JOBS) -m "not slow" tests/learning tests/engine tests/memory tests/released
 
 # Some of the tests: make test ARGS=tests/files
 test: install-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n $(JOBS) $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check

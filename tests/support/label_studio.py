@@ -19,6 +19,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from filelock import FileLock
 
 from insightseg.label_studio import projects, wiring
 from insightseg.label_studio.client import LabelStudio
@@ -103,10 +104,10 @@ def label_studio():
 def with_tables(data):
     """Give a new data folder an empty database, since building its tables takes Label Studio half a minute."""
     empty = CACHE / f"label-studio-{instance.VERSION}.sqlite3"
-    if not empty.exists():
-        with tempfile.TemporaryDirectory() as scratch:
-            nobody = instance.Login(email="", password="")
-            command, folder = instance.install(ENVIRONMENT), Path(scratch, "data")
+    command = instance.install(ENVIRONMENT)
+    with FileLock(empty.with_suffix(".lock")), tempfile.TemporaryDirectory() as scratch:
+        if not empty.exists():
+            nobody, folder = instance.Login(email="", password=""), Path(scratch, "data")
             with instance.start(command, folder, choose_port(), nobody) as process:
                 process.wait_until_ready()
             shutil.move(folder / "label_studio.sqlite3", empty)
@@ -117,7 +118,6 @@ def with_tables(data):
 
 def studio_home(home):
     """Prepare an INSIGHTSEG_HOME so that `studio` finds Label Studio installed and its tables built."""
-    instance.install(ENVIRONMENT)
     with_tables(home / "studio" / "data")
     (home / "studio" / "environment").symlink_to(ENVIRONMENT)
     return home
