@@ -86,13 +86,17 @@ def test_a_runner_that_still_has_the_former_models_leaves_the_job(monkeypatch):
             assert list(due) == [0, 1]
 
 
+def teach_and_stop(team, backend, task):
+    team.connect(backend)
+    team.correct(task)
+    eventually(lambda: backend.corrections(team.project))
+    backend.close()
+
+
 def test_retrieve_predictions_waits_for_the_lessons(team, start, monkeypatch):
     taught, *new = team.add_scenes(3)
     before = start()
-    team.connect(before)
-    team.correct(taught)
-    eventually(lambda: before.corrections(team.project))
-    before.close()
+    teach_and_stop(team, before, taught)
     use_other_models(monkeypatch)
     start(before.port)
     team.retrieve_predictions()
@@ -102,11 +106,7 @@ def test_retrieve_predictions_waits_for_the_lessons(team, start, monkeypatch):
 
 def test_prelabel_posts_nothing_before_the_lessons_are_derived(team, prelabel, start, monkeypatch):  # noqa: F811
     taught, new = team.add_scenes(2)
-    backend = start()
-    team.connect(backend)
-    team.correct(taught)
-    eventually(lambda: backend.corrections(team.project))
-    backend.close()
+    teach_and_stop(team, start(), taught)
     use_other_models(monkeypatch)
     assert prelabel().exit_code == 0
     assert team.predictions()[new] == [[WANTED]]

@@ -10,7 +10,8 @@ from sqlalchemy import delete, select
 from insightseg.jobs.model import JobFilter
 from insightseg.jobs.queue import Queue
 from insightseg.service import orders
-from insightseg.service.schema import label_dates, migrate, projects, served
+from insightseg.service.overview import project_keys
+from insightseg.service.schema import label_dates, projects, served
 from insightseg_core.memory.fits import fits_subject
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.steering import Steering
@@ -19,10 +20,8 @@ from insightseg_core.models.cache import Cache
 
 def purge_image(memory: Memory, home: Path, digest: str) -> int:
     """Gives the number of episodes erased. Projects that use other memories keep what they have of the image."""
-    own = (served.c.image == digest) & served.c.project.in_(
-        select(projects.c.key).where(projects.c.memory == memory.name)
-    )
-    with migrate(memory.database).read() as connection:
+    own = (served.c.image == digest) & served.c.project.in_(project_keys(memory.database, memory.name))
+    with memory.database.read() as connection:
         tasks = connection.execute(select(served.c.project, served.c.task).where(own).distinct()).all()
     queue = Queue(memory.database)
     holding_the_task = [
@@ -40,11 +39,11 @@ def purge_image(memory: Memory, home: Path, digest: str) -> int:
 
 def delete_memory(memory: Memory, home: Path) -> None:
     """With all that is kept of the projects that use it. One that is still connected then starts anew."""
-    keys = select(projects.c.key).where(projects.c.memory == memory.name)
+    keys = project_keys(memory.database, memory.name)
     images = {record.image for record in memory.view().records}
-    with migrate(memory.database).write() as connection:
+    with memory.database.write() as connection:
         images.update(connection.scalars(select(served.c.image).where(served.c.project.in_(keys))))
-        Queue(memory.database).erase(JobFilter(connection.scalars(keys).all()), connection)
+        Queue(memory.database).erase(JobFilter(keys), connection)
         for table in (served, label_dates):
             connection.execute(delete(table).where(table.c.project.in_(keys)))
         connection.execute(delete(projects).where(projects.c.memory == memory.name))

@@ -26,21 +26,21 @@ def memory_of(database: Database, project: str) -> str | None:
 def waiting_jobs(database: Database, memory: str) -> dict[str, int]:
     """How many jobs of each kind are queued or running."""
     waiting: Counter[str] = Counter()
-    for counted in Queue(database).counts(JobFilter(_keys(database, memory), states=PENDING)):
+    for counted in Queue(database).counts(JobFilter(project_keys(database, memory), states=PENDING)):
         waiting[counted.kind] += counted.count
     return dict(waiting)
 
 
 def failed_jobs(database: Database, memory: str) -> list[JobStatus]:
     """The jobs that were set aside, newest first."""
-    return Queue(database).find(JobFilter(_keys(database, memory), states=[JobState.FAILED]))
+    return Queue(database).find(JobFilter(project_keys(database, memory), states=[JobState.FAILED]))
 
 
 def retry_job(database: Database, memory: str, id: int) -> bool:
     """False if the memory has no such failed job."""
-    return 0 < id < 2**63 and Queue(database).retry(JobFilter(_keys(database, memory), ids=[id])) > 0
+    return 0 < id < 2**63 and Queue(database).retry(JobFilter(project_keys(database, memory), ids=[id])) > 0
 
 
-def _keys(database: Database, memory: str) -> list[str]:
+def project_keys(database: Database, memory: str) -> list[str]:
     with migrate(database).read() as connection:
         return list(connection.scalars(select(projects.c.key).where(projects.c.memory == memory)))

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 def open_task(context: ServiceContext, project: ProjectRecord, task: Task) -> Entry:
     """Always a prediction, even an unchanged one: the label stream shows none of an older version."""
-    is_catching_up(context, project)
+    is_catching_up(context, project)  # for its job and its error: an annotator does not wait
 
     def answer(task: Task) -> Entry:
         made = draft(context, _with_instructions(context, project), task, Lane.OPEN)
