@@ -59,7 +59,7 @@ class Engine:
     def predict(
         self, picture: Picture, policy: Policy, memory: Memory | None = None, *, recall: RecallMode = "patch"
     ) -> Prediction:
-        """The first pass: regions that do not overlap, best first."""
+        """The first pass: regions, best first, that overlap only where the team's do."""
         return self._first_pass(picture, policy, self._recall(picture, policy, memory, recall)).resized(picture.shape)
 
     def refine(
@@ -70,7 +70,8 @@ class Engine:
             raise InputError("refinement needs a VLM: name one with --vlm or INSIGHTSEG_VLM")
         recalled = self._recall(picture, policy, memory, recall)
         passes = self._refiner.refine(picture, policy, self._first_pass(picture, policy, recalled), recalled)
-        first, best = passes.first.resized(picture.shape), passes.best.without_overlaps().resized(picture.shape)
+        allowed = recalled.fit.conventions.overlapping(dict(zip(recalled.policy.labels, policy.labels, strict=True)))
+        first, best = passes.first.resized(picture.shape), passes.best.without_overlaps(allowed).resized(picture.shape)
         if memory and passes.issue_counts and passes_gate(passes.issue_counts[: passes.best_pass + 1]):
             key = image_key("supervisor-", picture, policy)
             origin = Origin(key, time.time(), "Supervisor", Source.SUPERVISOR, picture.name)
@@ -156,7 +157,8 @@ class Engine:
             prediction = self._local.propose(picture, present, recalled)
         else:
             prediction = self._local.check(picture, recalled, self._worker.propose(picture, present, recalled))
-        return prediction.without_overlaps().relabelled(dict(zip(present.labels, policy.labels, strict=True)))
+        arranged = recalled.fit.conventions.arrange(prediction)
+        return arranged.relabelled(dict(zip(present.labels, policy.labels, strict=True)))
 
     def _recall(
         self, picture: Picture, policy: Policy, memory: Memory | None = None, mode: RecallMode = "patch"

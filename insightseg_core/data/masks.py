@@ -122,6 +122,15 @@ class Mask:
         shared = self.overlap(other)
         return shared / (self.area + other.area - shared) if shared else 0.0
 
+    def touches(self, other: Mask, gap: int = 2) -> bool:
+        """Whether at most `gap` pixels lie between the two. The default allows for outlines that were simplified."""
+        reach, (left, top, right, bottom) = gap + 1, self.xyxy
+        around = left - reach, top - reach, right + reach, bottom + reach
+        if not (self and _shared_window(around, other.xyxy)):
+            return False
+        grown = cv2.dilate(self.window(around).view(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8))
+        return bool(grown[other.window(around)].any())
+
     def pieces(self, gap: int = 0) -> list[Mask]:
         """Connected pieces, largest first. Pieces up to `gap` pixels apart stay together."""
         if not self:

@@ -144,8 +144,11 @@ class Prediction:
         suppressed = tuple(replace(gone, label=names[gone.label]) for gone in self.suppressed)
         return replace(self, regions=regions, suppressed=suppressed)
 
-    def without_overlaps(self) -> Prediction:
-        """Best first, with each pixel in one region. A region that better ones mostly cover is a duplicate."""
+    def without_overlaps(self, allowed: Collection[tuple[str, str]] = ()) -> Prediction:
+        """Best first, with each pixel in one region. A region that better ones mostly cover is a duplicate.
+
+        Regions of a pair of labels in `allowed`, in either order, take nothing from each other.
+        """
         ranked = sorted(self.regions, key=lambda region: -region.score)
         placed: dict[int, Region] = {}
         layout = Layout(ranked)
@@ -153,6 +156,8 @@ class Prediction:
             mask, behind = region.mask, []
             for index in filter(placed.__contains__, map(id, layout.near(mask))):
                 other = placed[index]
+                if (region.label, other.label) in allowed or (other.label, region.label) in allowed:
+                    continue
                 if not (region.box_only or other.box_only) and (shared := mask.overlap(other.mask)):
                     small = region.label != other.label and 2 * region.mask.area < other.mask.area
                     if small and 2 * shared > mask.area:  # a small thing in front of a large one

@@ -94,6 +94,18 @@ class Companions(Table):
 
 
 @dataclass(frozen=True, eq=False)
+class Overlaps(Table):
+    """Submitted regions that lie on a larger one of another label."""
+
+    part: Ints
+    whole: Ints
+    """The labels of the two."""
+    included: Flags
+    """The whole's mask covers the part. Otherwise the part is cut out of it."""
+    cause: Ints
+
+
+@dataclass(frozen=True, eq=False)
 class RegionEvidence:
     """A few kilobytes, read for every episode."""
 
@@ -104,6 +116,7 @@ class RegionEvidence:
     image_area: Floats
     candidates: Candidates | None
     companions: Companions | None
+    overlaps: Overlaps | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +145,8 @@ class SceneSamples(PixelSamples):
     near: Flags
     """Within a patch of a labelled pixel."""
     xy: Ints
+    beneath: Ints
+    """Where regions overlap, `label` is the smallest one's and this the next one's; elsewhere NO_LABEL."""
 
 
 @dataclass(frozen=True, eq=False)

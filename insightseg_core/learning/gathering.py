@@ -25,6 +25,7 @@ from insightseg_core.learning.evidence import (
     name_hash,
 )
 from insightseg_core.learning.features import LEAST_SCORE, describe, drawn_objects, embedded
+from insightseg_core.learning.overlaps import observe_overlaps
 from insightseg_core.learning.pixels.classifier import sample_scene
 from insightseg_core.learning.pixels.instances import clumps
 from insightseg_core.learning.table import Flags, Ints
@@ -91,13 +92,15 @@ class _Gatherer:
             np.array([self.shape[0] * self.shape[1]], np.float32),
             candidates,
             self._companions(owners, outlines),
+            observe_overlaps(self.episode, self.causes),
         )
 
         rng = np.random.default_rng(name_hash(self.picture.digest))
         outlined = [(outlines[i], own, self.truth[own], self._foreign(outlines[i], own)) for i, own in owners.items()]
         edges = sample_edges(outlined, self.perception.grid(self.picture).patches, self.causes, rng)
         ignored, patches = Mask.union(self.shape, self.ignored.values()), self.perception.fine_patches(self.picture)
-        return regions, PixelEvidence(sample_scene(self.picture, self.truth, ignored, patches, self.causes, rng), edges)
+        labelled = [(self.labels.index(region.label), region.mask) for region in self.regions]
+        return regions, PixelEvidence(sample_scene(self.picture, labelled, ignored, patches, self.causes, rng), edges)
 
     def _outlined(self, region: Region) -> Region:
         if not region.box_only:
@@ -133,6 +136,9 @@ class _Gatherer:
         label = max(shared, key=shared.__getitem__, default=NO_LABEL)
         if shared.get(label, 0) < (_ON_TRUTH if self.meant[index] else _OTHER_ON_TRUTH) * area:
             label = NO_LABEL
+        elif len(under := [own for own in shared if shared[own] > _ON_TRUTH * area]) > 1:  # a part on its whole
+            regions = (region for region in self.layout.near(mask) if self.labels.index(region.label) in under)
+            label = self.labels.index(max(regions, key=lambda region: region.mask.iou(mask)).label)
         least = (_IGNORED if outline else _BOX_IGNORED) * mask.area
         ignoring = [own for own, ignored in self.ignored.items() if mask.overlap(ignored) >= least]
         ignored_for = SEVERAL_LABELS if len(ignoring) > 1 else next(iter(ignoring), NO_LABEL)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from insightseg_core.data.regions import Prediction
+from insightseg_core.learning.conventions import Conventions
 from insightseg_core.learning.detector.source import DetectorSource
 from insightseg_core.learning.pixels.source import PixelSource
 from insightseg_core.learning.sources import ADDS, Findings, HeldOut, Query, RegionSource
@@ -37,6 +38,7 @@ class Fit:
     """The detector comes first."""
     labels: tuple[tuple[str, ...], ...]
     """For each source, those that it was chosen for."""
+    conventions: Conventions
 
     @property
     def detector(self) -> DetectorSource:
@@ -73,7 +75,8 @@ def fit_sources(training: TrainingSet, digest: str = "", others: Sequence[type[R
                 chosen[label].append(len(sources))
         sources.append(source)
     labels = tuple(tuple(label for label in chosen if index in chosen[label]) for index in range(len(sources)))
-    return Fit(digest, tuple(it.finish(training, own) for it, own in zip(sources, labels, strict=True)), labels)
+    finished = tuple(it.finish(training, own) for it, own in zip(sources, labels, strict=True))
+    return Fit(digest, finished, labels, Conventions.fit(training))
 
 
 def _is_wanting(training: TrainingSet, label: str, score: HeldOut) -> bool:

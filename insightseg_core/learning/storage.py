@@ -25,6 +25,7 @@ _PREFIXES: dict[type, str] = {
     evidence.Candidates: "",
     evidence.TrueRegions: "true_",
     evidence.Companions: "companion_",
+    evidence.Overlaps: "overlap_",
     evidence.EdgeSamples: "edge_",
     evidence.SceneSamples: "scene_",
 }
@@ -61,6 +62,7 @@ def read_regions(arrays: Arrays) -> RegionEvidence:
         arrays["image_area"],
         candidates,
         _read_table(evidence.Companions, arrays) if "companion_kind" in arrays else None,
+        _read_table(evidence.Overlaps, arrays) if "overlap_cause" in arrays else None,
     )
 
 

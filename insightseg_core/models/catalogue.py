@@ -4,7 +4,7 @@ import shlex
 from dataclasses import astuple, dataclass
 from functools import cache
 
-EVIDENCE_REVISION = 2
+EVIDENCE_REVISION = 3
 """Raise it when evidence holds something else. Stored episodes then get theirs anew, in the background."""
 
 _TEXT, _PARTS = 4, 7  # the text encoder's place among the parts of an encoder's name

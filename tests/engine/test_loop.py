@@ -15,7 +15,6 @@ from insightseg_core.data.regions import KeyPoint, Suppression
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.memory import records
-from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.steering import Steering
 from insightseg_core.models.catalogue import ModelNames
@@ -24,16 +23,6 @@ from tests.support.fakes import BLUE, GREEN, ORANGE, PINK, RED, YELLOW, fake_eng
 
 LEFT, RIGHT, BAG = (10, 10, 40, 80), (70, 20, 100, 80), (24, 40, 40, 60)
 PEOPLE = parse_policy(["Pedestrian"])
-
-
-@pytest.fixture
-def engine(tmp_path):
-    return fake_engine(tmp_path)
-
-
-@pytest.fixture
-def memory(tmp_path):
-    return Memory(Database.in_folder(tmp_path), "test")
 
 
 def teach(engine, memory, boxes, submitted, seeds, policy=PEOPLE, live=False):

@@ -69,7 +69,7 @@ def test_pixels_get_their_colours_label_also_beside_episodes_that_lacked_that_la
     for number in range(4 + unasked):
         image, masks = two_plants(2 * number)
         labels = ("Crop", "Weed")[: 1 if number >= 4 else 2]
-        scene = sample_scene(image, dict(enumerate(masks[: len(labels)])), NOTHING, BLANK_PATCHES, NO_CAUSES, rng)
+        scene = sample_scene(image, list(enumerate(masks[: len(labels)])), NOTHING, BLANK_PATCHES, NO_CAUSES, rng)
         episodes.append((episode(number, labels=labels), PixelEvidence(scene, None)))
     examples = pixel_examples(episodes, ["Crop", "Weed"])
     coef, held_out = fit_classifier(examples, len(episodes))

@@ -98,7 +98,7 @@ def make(
     )
     none, one = np.zeros(0, np.float32), np.zeros(1, np.int32)
     regions = RegionEvidence(Causes(one - 1, one[:, None]), one[:0], TrueRegions(*[none] * 5), none, None, None)
-    pixels = PixelEvidence(SceneSamples(vector(key)[None], shown.pixels[:1, 0], *[one] * 5), None)
+    pixels = PixelEvidence(SceneSamples(vector(key)[None], shown.pixels[:1, 0], *[one] * 6), None)
     evidence = {"regions": write_evidence(regions), "pixels": write_evidence(pixels)}
     return Made(episode, Learned(encoder, lessons, evidence, analysed))
 

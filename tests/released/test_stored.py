@@ -29,7 +29,7 @@ def test_it_has_the_same_insights_and_gives_the_same_labels(run, way_in):
     WAYS_IN[way_in](run)
     with stored() as memory:
         outdated = memory.outdated(Settings.load().perception().encoder)
-        assert (len(memory.origins()), len(outdated)) == (6, 6 if way_in == "export" else 0)
+        assert (len(memory.origins()), len(outdated)) == (6, 6)
 
     write("new/new.png", (OUT / "new.png").read_bytes())
     run("label", "new", "--labels", LABELS, "--out", "new.json")

@@ -1,7 +1,7 @@
 """Labelling each pixel by logistic regression: patches say what and roughly where, and colour gives the edge."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,15 +44,20 @@ class PixelExamples(Table):
 
 def sample_scene(
     picture: Picture,
-    truth: Mapping[int, Mask],
+    regions: Sequence[tuple[int, Mask]],
     ignored: Mask,
     patches: Floats,
     causes: CauseMap,
     rng: np.random.Generator,
 ) -> SceneSamples:
-    labels = np.full(picture.working_shape, NO_LABEL, np.int32)
-    for label, mask in truth.items():
-        labels[mask.dense()] = label
+    """`regions` has each one's label and mask. The smaller lies on top, so that a whole never hides its parts."""
+    labels, beneath = np.full((2, *picture.working_shape), NO_LABEL, np.int32)
+    for label, mask in sorted(regions, key=lambda region: -region[1].area):
+        left, top, right, bottom = mask.xyxy
+        upper, lower = labels[top:bottom, left:right], beneath[top:bottom, left:right]
+        covered = mask.pixels & (upper != label)
+        lower[covered], upper[covered] = upper[covered], label
+    truth = sorted({label for label, _ in regions})
     reach = 2 * round(_patch_side(picture, patches)) + 1
     near = cv2.dilate((labels != NO_LABEL).astype(np.uint8), np.ones((reach, reach), np.uint8)) > 0
     empty = (labels == NO_LABEL) & ~ignored.dense()
@@ -67,6 +72,7 @@ def sample_scene(
         cause=causes.pixels.ravel()[flat],
         near=near.ravel()[flat],
         xy=np.column_stack([columns, rows]).astype(np.int16),
+        beneath=beneath.ravel()[flat],
     )
 
 
@@ -74,7 +80,11 @@ def pixel_examples(episodes: Sequence[tuple[EpisodeEvidence, PixelEvidence]], la
     parts = []
     for number, (episode, pixels) in enumerate(episodes):
         samples, indexes = pixels.scene, [episode.index_of(label) for label in labels]
-        target = np.sum([(samples.label == index) * column for column, index in enumerate(indexes, 1)], axis=0)
+        upper, lower = (
+            np.sum([(layer == index) * column for column, index in enumerate(indexes, 1)], axis=0)
+            for layer in (samples.label, samples.beneath)
+        )
+        target = np.where(upper > 0, upper, lower)  # a part that is not fitted here is simply some of its whole
         offset = np.tile(np.array([NEVER if index is None else 0 for index in indexes], np.float32), (len(samples), 1))
         weight = episode.weight[samples.cause]
         parts.append(PixelExamples(samples, target, weight, np.full(len(samples), number), offset)[weight > 0])

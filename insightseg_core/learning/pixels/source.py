@@ -13,6 +13,7 @@ from insightseg_core.data.boxes import as_box
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region
 from insightseg_core.learning.evidence import TrueRegions
+from insightseg_core.learning.overlaps import OverlapRule, fit_overlaps
 from insightseg_core.learning.pixels.classifier import PixelExamples, classify, fit_classifier, pixel_examples
 from insightseg_core.learning.pixels.instances import clumps, split
 from insightseg_core.learning.sources import ADDS, Findings, HeldOut, Query
@@ -50,6 +51,7 @@ class PixelSource:
     coef: Floats
     shapes: Mapping[str, Shapes]
     """For each label, in the order of the columns of `coef`."""
+    overlaps: tuple[OverlapRule, ...]
 
     @classmethod
     def fit(cls, training: TrainingSet, rivals: Mapping[str, HeldOut]) -> tuple[PixelSource, dict[str, HeldOut]] | None:
@@ -62,7 +64,7 @@ class PixelSource:
             judged = _in_boxes(examples, [rival.judged(episode) for episode in episodes])
             scores[label] = _score(examples, examples.target == target, predicted == target, judged)
             shapes[label] = _fit_shapes(training.recent(label), label, _edge_iou(examples, predicted, target))
-        return cls(coef, shapes), scores
+        return cls(coef, shapes, fit_overlaps(training)), scores
 
     def finish(self, training: TrainingSet, labels: Sequence[str]) -> PixelSource:
         return self
@@ -73,9 +75,9 @@ class PixelSource:
             return Findings()
         maps, shape = self._maps(query), query.picture.working_shape
         regions, expected_errors = [], 0.0
-        for target, label in ((target, label) for target, label in enumerate(self.shapes, 1) if label in credits):
+        for label in (label for label in self.shapes if label in credits):
             judged = Mask.union(shape, (Mask.from_box(shape, as_box(box)) for box in earlier.judged.get(label, ())))
-            for mask in self.shapes[label].cut(Mask.from_dense(maps["column"] == target)):
+            for mask in self.shapes[label].cut(self._pixels(maps, label)):
                 if 2 * mask.overlap(judged) < mask.area:
                     left, top, right, bottom = mask.xyxy
                     chance = float(np.mean(maps["chance"][top:bottom, left:right][mask.pixels])) / 255
@@ -83,6 +85,14 @@ class PixelSource:
                     if chance >= _LEAST_CHANCE:
                         regions.append(Region(label, mask, chance, insights=credits[label]))
         return Findings(self._sharpened(query, regions), expected_errors=expected_errors)
+
+    def _pixels(self, maps: Arrays, label: str) -> Mask:
+        """A pixel has one target, so a whole takes back those of its parts that touch it before it is cut up."""
+        targets = {name: target for target, name in enumerate(self.shapes, 1)}
+        own = Mask.from_dense(maps["column"] == targets[label])
+        parts = [targets[rule.part] for rule in self.overlaps if rule.whole == label and rule.part in targets]
+        pieces = Mask.from_dense(np.isin(maps["column"], parts)).pieces() if parts else ()
+        return Mask.union(own.shape, (own, *(piece for piece in pieces if piece.touches(own))))
 
     def _maps(self, query: Query) -> Arrays:
         perception, picture = query.perception, query.picture

@@ -1,0 +1,30 @@
+"""How a team arranges regions, whichever source found them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from insightseg_core.data.regions import Prediction
+from insightseg_core.learning.overlaps import OverlapRule, fit_overlaps, with_parts
+from insightseg_core.learning.storage import cacheable
+from insightseg_core.learning.training import TrainingSet
+
+
+@cacheable
+@dataclass(frozen=True)
+class Conventions:
+    overlaps: tuple[OverlapRule, ...]
+
+    @classmethod
+    def fit(cls, training: TrainingSet) -> Conventions:
+        return cls(fit_overlaps(training))
+
+    def arrange(self, prediction: Prediction) -> Prediction:
+        """Best first, with each pixel in one region, except that a whole includes its parts where the team's do."""
+        apart = prediction.without_overlaps({(rule.part, rule.whole) for rule in self.overlaps})
+        return replace(apart, regions=with_parts(apart.regions, self.overlaps))
+
+    def overlapping(self, names: Mapping[str, str]) -> set[tuple[str, str]]:
+        """The pairs of labels that may overlap, under other names."""
+        return {(names[rule.part], names[rule.whole]) for rule in self.overlaps}
