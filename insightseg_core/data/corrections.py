@@ -12,8 +12,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from insightseg_core.data.masks import Mask, Shape
+from insightseg_core.data.masks import TOUCHING, Mask, Shape
 from insightseg_core.data.regions import Layout, Region
+from insightseg_core.data.touching import held_as_one
 
 _PART_WIDTH = 0.008  # of the image's diagonal: anything thinner is a matter of where the edge runs
 _PART_AREA = 0.001  # of the image; or `_PART_SHARE` of the region, for small ones
@@ -28,6 +29,12 @@ class CorrectionKind(StrEnum):
     PART_ADDED = "part_added"
     PART_ERASED = "part_erased"
     BOUNDARY = "boundary"
+    SPLIT = "split"
+    MERGED = "merged"
+
+
+REGROUPINGS = (CorrectionKind.SPLIT, CorrectionKind.MERGED)
+"""The kinds that change no pixel's label, only where one object ends and the next begins."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class Correction:
     label: str
     """The label that is right, or for FALSE and PART_ERASED the one that was wrong."""
     mask: Mask
-    """The region or part concerned. For BOUNDARY, the pixels that changed sides."""
+    """The region or part concerned. For BOUNDARY, the pixels that changed sides; for SPLIT and MERGED, the group."""
     previous_label: str | None = None
     """For RELABELLED, the label that was served."""
     note: str = ""
@@ -72,7 +79,7 @@ def passes_gate(issue_counts: Sequence[float]) -> bool:
 def find_corrections(
     shape: Shape, served: Sequence[Region], submitted: Sequence[Region], ignored: Sequence[Region] = ()
 ) -> list[Correction]:
-    """Compare each label's pixels as a whole, so that redrawing, merging or splitting an object corrects nothing.
+    """Compare each label's pixels as a whole, so that redrawing, merging or splitting an object is no miss.
 
     Inside an `ignored` region, its label is neither right nor wrong.
     """
@@ -112,6 +119,7 @@ def find_corrections(
     for label in labels:
         sides = [[r for r in regions if r.label == label] for regions in (kept, found)]
         corrections += _outline_edits(sides[0], sides[1], before[label], allowed[label])
+        corrections += _regroupings(sides[0], sides[1])
     return corrections
 
 
@@ -143,6 +151,20 @@ def _survives(region: Region, others: Sequence[Region], their_pixels: Mask) -> b
             if shared >= least * region.mask.area and 2 * shared >= other.mask.area:
                 return True
     return False
+
+
+def _regroupings(olds: list[Region], news: list[Region]) -> list[Correction]:
+    """Splits and merges among the regions of one label that exist on both sides."""
+    if not (olds and news):
+        return []
+    cut = max(TOUCHING, round(_PART_WIDTH * math.hypot(*olds[0].mask.shape)))  # a hand leaves a gap where it splits
+    edits = []
+    for old, group, mask in held_as_one(olds, news, cut):
+        note = next((new.note for new in group if new.note), old.note)
+        edits.append(Correction(CorrectionKind.SPLIT, old.label, mask, note=note, insights=old.insights))
+    for new, group, mask in held_as_one(news, olds):
+        edits.append(Correction(CorrectionKind.MERGED, new.label, mask, note=new.note, insights=group[0].insights))
+    return edits
 
 
 def _outline_edits(olds: list[Region], news: list[Region], before: Mask, after: Mask) -> list[Correction]:

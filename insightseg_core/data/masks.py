@@ -26,6 +26,9 @@ Box = tuple[float, float, float, float]
 Window = tuple[int, int, int, int]
 """A `Box` on whole pixels."""
 
+TOUCHING = 2
+"""The widest gap in pixels between masks that touch: a polygon strays about a pixel from the mask that it outlines."""
+
 
 @dataclass(frozen=True, eq=False)
 class Mask:
@@ -122,8 +125,8 @@ class Mask:
         shared = self.overlap(other)
         return shared / (self.area + other.area - shared) if shared else 0.0
 
-    def touches(self, other: Mask, gap: int = 2) -> bool:
-        """Whether at most `gap` pixels lie between the two. The default allows for outlines that were simplified."""
+    def touches(self, other: Mask, gap: int = TOUCHING) -> bool:
+        """Whether at most `gap` pixels lie between the two."""
         reach, (left, top, right, bottom) = gap + 1, self.xyxy
         around = left - reach, top - reach, right + reach, bottom + reach
         if not (self and _shared_window(around, other.xyxy)):

@@ -65,9 +65,10 @@ class Layout:
         self._regions = list(regions)
         self._edges = np.array([region.mask.xyxy for region in self._regions]).reshape(-1, 4).T.copy()
 
-    def near(self, mask: Mask) -> list[Region]:
-        """Those whose box overlaps the mask's, in order."""
+    def near(self, mask: Mask, margin: int = 0) -> list[Region]:
+        """Those whose box overlaps the mask's, or a margin around it, in order."""
         (left, top, right, bottom), (x0, y0, x1, y1) = self._edges, mask.xyxy
+        x0, y0, x1, y1 = x0 - margin, y0 - margin, x1 + margin, y1 + margin
         return [self._regions[i] for i in np.flatnonzero((left < x1) & (right > x0) & (top < y1) & (bottom > y0))]
 
     def most_on(self, mask: Mask) -> Region | None:

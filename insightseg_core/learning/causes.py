@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.corrections import REGROUPINGS, CorrectionKind
 from insightseg_core.data.episodes import Episode
 from insightseg_core.data.masks import Mask
 from insightseg_core.learning.evidence import Causes, name_hash
@@ -11,7 +11,10 @@ _MOST_INSIGHTS = 3  # that are noted for one served region
 
 
 class CauseMap:
-    """`pixels`, height x width, holds a row of `table`. Corrections lie over what was served, the smallest on top."""
+    """`pixels`, height x width, holds a row of `table`. Corrections lie over what was served, the smallest on top.
+
+    A split or merge has a row but no pixels, so retiring it leaves what those pixels teach about the label.
+    """
 
     def __init__(self, episode: Episode) -> None:
         shape, served = episode.picture.working_shape, episode.served
@@ -19,13 +22,21 @@ class CauseMap:
         causes += [(Mask.from_box(shape, it.xyxy), -1, it.insights) for it in served.suppressed if it.insights]
         causes += [(region.mask, -1, region.insights) for region in served.regions]
         edits = sorted(enumerate(episode.corrections), key=lambda edit: -edit[1].mask.area)
-        causes += [(edit.mask, index, ()) for index, edit in edits if edit.kind is not CorrectionKind.BOUNDARY]
+        causes += [
+            (Mask.empty(shape) if edit.kind in REGROUPINGS else edit.mask, index, ())
+            for index, edit in edits
+            if edit.kind is not CorrectionKind.BOUNDARY
+        ]
         self.pixels, served_under = np.zeros(shape, np.int32), np.zeros((len(causes), _MOST_INSIGHTS), np.int64)
         for row, (mask, _, insights) in enumerate(causes):
             left, top, right, bottom = mask.xyxy
             self.pixels[top:bottom, left:right][mask.pixels] = row
             served_under[row, : len(insights)] = [name_hash(insight) for insight in insights[:_MOST_INSIGHTS]]
         self.table = Causes(np.array([correction for _, correction, _ in causes], np.int32), served_under)
+
+    def of(self, correction: int) -> int:
+        """The cause that is a correction, by its index in the episode."""
+        return int(np.flatnonzero(self.table.correction == correction)[0])
 
     def behind(self, mask: Mask, background_discount: int = 1) -> int:
         """The cause of most of a mask's pixels."""

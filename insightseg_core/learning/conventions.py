@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from insightseg_core.data.regions import Prediction
+from insightseg_core.learning.contacts import fit_joining, joined
 from insightseg_core.learning.overlaps import OverlapRule, fit_overlaps, with_parts
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.learning.training import TrainingSet
@@ -15,15 +16,18 @@ from insightseg_core.learning.training import TrainingSet
 @dataclass(frozen=True)
 class Conventions:
     overlaps: tuple[OverlapRule, ...]
+    joins: Mapping[str, str]
+    """For each label whose touching objects form one region, the insight that says so."""
 
     @classmethod
     def fit(cls, training: TrainingSet) -> Conventions:
-        return cls(fit_overlaps(training))
+        joins = {label: fit_joining(training.recent(label), label) for label in training.priors}
+        return cls(fit_overlaps(training), {label: insight for label, insight in joins.items() if insight})
 
     def arrange(self, prediction: Prediction) -> Prediction:
         """Best first, with each pixel in one region, except that a whole includes its parts where the team's do."""
         apart = prediction.without_overlaps({(rule.part, rule.whole) for rule in self.overlaps})
-        return replace(apart, regions=with_parts(apart.regions, self.overlaps))
+        return replace(apart, regions=joined(with_parts(apart.regions, self.overlaps), self.joins))
 
     def overlapping(self, names: Mapping[str, str]) -> set[tuple[str, str]]:
         """The pairs of labels that may overlap, under other names."""

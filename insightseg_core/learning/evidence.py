@@ -106,6 +106,18 @@ class Overlaps(Table):
 
 
 @dataclass(frozen=True, eq=False)
+class Contacts(Table):
+    """Groups of touching objects of one label."""
+
+    label: Ints
+    apart: Flags
+    """Each was submitted as a region of its own."""
+    edited: Flags
+    """The annotator split or merged them."""
+    cause: Ints
+
+
+@dataclass(frozen=True, eq=False)
 class RegionEvidence:
     """A few kilobytes, read for every episode."""
 
@@ -117,6 +129,7 @@ class RegionEvidence:
     candidates: Candidates | None
     companions: Companions | None
     overlaps: Overlaps | None = None
+    contacts: Contacts | None = None
 
 
 @dataclass(frozen=True, eq=False)

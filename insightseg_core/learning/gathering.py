@@ -11,6 +11,7 @@ from insightseg_core.data.episodes import Episode
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Layout, Region
 from insightseg_core.learning.causes import CauseMap
+from insightseg_core.learning.contacts import observe_contacts
 from insightseg_core.learning.detector.companions import companions_of, observe_companion
 from insightseg_core.learning.detector.edges import sample_edges
 from insightseg_core.learning.evidence import (
@@ -93,6 +94,7 @@ class _Gatherer:
             candidates,
             self._companions(owners, outlines),
             observe_overlaps(self.episode, self.causes),
+            observe_contacts(self.episode, self.causes),
         )
 
         rng = np.random.default_rng(name_hash(self.picture.digest))

@@ -26,6 +26,7 @@ _PREFIXES: dict[type, str] = {
     evidence.TrueRegions: "true_",
     evidence.Companions: "companion_",
     evidence.Overlaps: "overlap_",
+    evidence.Contacts: "contact_",
     evidence.EdgeSamples: "edge_",
     evidence.SceneSamples: "scene_",
 }
@@ -63,6 +64,7 @@ def read_regions(arrays: Arrays) -> RegionEvidence:
         candidates,
         _read_table(evidence.Companions, arrays) if "companion_kind" in arrays else None,
         _read_table(evidence.Overlaps, arrays) if "overlap_cause" in arrays else None,
+        _read_table(evidence.Contacts, arrays) if "contact_cause" in arrays else None,
     )
 
 

@@ -47,7 +47,7 @@ _MAX_TIME = 253_402_300_799  # the end of the year 9999
 _Name = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=25_000)]
 _Time = Annotated[float, Field(ge=0, le=_MAX_TIME)]
 _Side = Annotated[int, Field(ge=1, le=2**31)]
-_Kind = Literal["missed", "false", "relabelled", "part_added", "part_erased"]
+_Kind = Literal["missed", "false", "relabelled", "part_added", "part_erased", "split", "merged"]
 _Box = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
 
 

@@ -27,6 +27,7 @@ _OPPOSITE = {
     CorrectionKind.FALSE: CorrectionKind.MISSED,
     CorrectionKind.PART_ERASED: CorrectionKind.PART_ADDED,
     CorrectionKind.RELABELLED: CorrectionKind.RELABELLED,
+    CorrectionKind.MERGED: CorrectionKind.SPLIT,
 }
 _DIFFERENCES = {
     CorrectionKind.MISSED: "{later} labelled a {label} region that {earlier} left out.",
@@ -34,6 +35,8 @@ _DIFFERENCES = {
     CorrectionKind.RELABELLED: "{earlier} labelled as {previous} what {later} labelled as {label}.",
     CorrectionKind.PART_ADDED: "{later} included a part of a {label} region that {earlier} left out.",
     CorrectionKind.PART_ERASED: "{earlier} included a part of a {label} region that {later} left out.",
+    CorrectionKind.SPLIT: "{later} drew several {label} regions where {earlier} drew one.",
+    CorrectionKind.MERGED: "{later} drew one {label} region where {earlier} drew several.",
 }
 _DEEDS = {
     CorrectionKind.MISSED: "added a {label} region",
@@ -41,6 +44,8 @@ _DEEDS = {
     CorrectionKind.RELABELLED: "changed {previous} to {label}",
     CorrectionKind.PART_ADDED: "added a part to a {label} region",
     CorrectionKind.PART_ERASED: "erased a part of a {label} region",
+    CorrectionKind.SPLIT: "split a {label} region",
+    CorrectionKind.MERGED: "merged {label} regions",
 }
 
 

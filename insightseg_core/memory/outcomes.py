@@ -31,6 +31,8 @@ _OVERRULED_BY = {
     CorrectionKind.RELABELLED: {REDRAWN, CorrectionKind.RELABELLED},
     CorrectionKind.PART_ADDED: {REDRAWN, CorrectionKind.PART_ERASED},
     CorrectionKind.PART_ERASED: {REDRAWN, CorrectionKind.PART_ADDED},
+    CorrectionKind.SPLIT: {CorrectionKind.MERGED},
+    CorrectionKind.MERGED: {CorrectionKind.SPLIT},
 }
 _UNTESTED = {UNSEEN, CorrectionKind.FALSE, CorrectionKind.RELABELLED}
 
@@ -90,6 +92,8 @@ def _touch(edit: Correction, region: Mask) -> bool:
         left, top, right, bottom = edit.mask.xyxy
         reach = max(right - left, bottom - top) // 4 + 2
         return bool(region.window((left - reach, top - reach, right + reach, bottom + reach)).any())
+    if edit.kind is CorrectionKind.MERGED:  # holds the region, and others
+        return 2 * region.overlap(edit.mask) > region.area
     return 2 * region.overlap(edit.previous_mask or edit.mask) >= (edit.previous_mask or edit.mask).area
 
 

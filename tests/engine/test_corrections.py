@@ -13,6 +13,7 @@ from insightseg_core.data.regions import Region
 
 SHAPE = (200, 200)
 A, B = (10, 10, 60, 110), (60, 10, 110, 110)
+APART = (70, 10, 120, 110)  # from A, like a second polygon of the same region
 
 
 def apply_corrections(shape, served, corrections):
@@ -48,8 +49,13 @@ def region(*boxes, label="a", **fields):
         ([region(A, id="x")], [region((10, 10, 60, 30), id="x")], [CorrectionKind.PART_ERASED]),
         ([region(A, id="x")], [region((10, 10, 12, 14), id="x")], [CorrectionKind.FALSE]),
         ([region(A, id="x")], [region((11, 11, 61, 111), id="redrawn")], [CorrectionKind.BOUNDARY]),
-        ([region(A), region(B)], [region(A, B)], []),
-        ([region(A, B)], [region(A), region(B)], []),
+        ([region(A), region(B)], [region(A, B)], [CorrectionKind.MERGED]),
+        ([region(A, B)], [region(A), region(B)], [CorrectionKind.SPLIT]),
+        ([region(A), region(B)], [region(A), region(B)], []),
+        ([region(A), region(APART)], [region(A, APART)], []),
+        ([region(A, APART)], [region(A), region(APART)], []),
+        ([region(A)], [region(A), region(A)], []),
+        ([region(A)], [region((10, 10, 60, 107)), region((10, 107, 60, 110))], []),
         (
             [region(A, box_only=True)],
             [region(b, box_only=True) for b in (A, (20, 70, 40, 110))],

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from insightseg_core.data.boxes import areas, ious, overlaps, stack
-from insightseg_core.data.corrections import Correction, CorrectionKind
+from insightseg_core.data.corrections import REGROUPINGS, Correction, CorrectionKind
 from insightseg_core.data.episodes import Episode
 from insightseg_core.data.insights import UNNAMED_PART, Directive
 from insightseg_core.data.masks import Mask
@@ -39,6 +39,8 @@ class LocalAnalyzer:
         self._named = ~self._objects.asked
 
     def directive(self, edit: Correction) -> Directive:
+        if edit.kind in REGROUPINGS:
+            return self._regrouping(edit)
         part = edit.kind in (CorrectionKind.PART_ADDED, CorrectionKind.PART_ERASED)
         cue = self._part(edit) if part else self._thing(edit)
         text = {
@@ -49,6 +51,12 @@ class LocalAnalyzer:
             CorrectionKind.PART_ERASED: f"Leave {cue} out of the {edit.label} mask.",
         }[edit.kind]
         return Directive(text, self._rule(edit, cue), edit.note)
+
+    def _regrouping(self, edit: Correction) -> Directive:
+        """It cites no rule, since sentence vectors do not tell one that says to split from one that says to merge."""
+        if edit.kind is CorrectionKind.SPLIT:
+            return Directive(f"Give each of several touching objects its own {edit.label} region.", reason=edit.note)
+        return Directive(f"Keep touching pieces together in one {edit.label} region.", reason=edit.note)
 
     def _thing(self, edit: Correction) -> str:
         """The object, and the one thing that most sets it apart."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, model_validator
 
@@ -34,7 +34,14 @@ class Issue:
 
 
 class _Issue(BaseModel):
-    kind: CorrectionKind
+    kind: Literal[  # no fix splits or merges regions
+        CorrectionKind.MISSED,
+        CorrectionKind.FALSE,
+        CorrectionKind.RELABELLED,
+        CorrectionKind.PART_ADDED,
+        CorrectionKind.PART_ERASED,
+        CorrectionKind.BOUNDARY,
+    ]
     region: Annotated[int, Numbered("region", least=0)] = 0
     label: Label
     what: Line = ""

@@ -37,6 +37,8 @@ _EXAMPLES_SHOW = {
     CorrectionKind.PART_ADDED: "wanted: parts that belong in a mask of {label}",
     CorrectionKind.PART_ERASED: "unwanted: parts that must stay out of a mask of {label}",
     CorrectionKind.BOUNDARY: "wanted: objects labelled {label}, whose outline was corrected",
+    CorrectionKind.SPLIT: "touching objects that must each be a {label} region of its own",
+    CorrectionKind.MERGED: "touching pieces that must be one {label} region",
 }
 
 _InsightNumbers = list[Annotated[int, Numbered("insight")]]

@@ -12,6 +12,7 @@ from insightseg_core.data.arrays import Arrays, Floats
 from insightseg_core.data.boxes import as_box
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region
+from insightseg_core.learning.contacts import fit_splitting
 from insightseg_core.learning.evidence import TrueRegions
 from insightseg_core.learning.overlaps import OverlapRule, fit_overlaps
 from insightseg_core.learning.pixels.classifier import PixelExamples, classify, fit_classifier, pixel_examples
@@ -22,7 +23,6 @@ from insightseg_core.learning.table import Flags, Ints
 from insightseg_core.learning.training import EpisodeEvidence, TrainingSet
 
 _SMALL_QUANTILE, _BELOW_SMALL = 0.1, 0.6  # a region under this share of that quantile of the true areas is dropped
-_CROWDED = 1.15  # true regions to a clump, from which clumps are split
 _LEAST_CHANCE = 0.55
 _MOST_CLUMPS = 100  # of one label
 _SAME_REGION = 0.4  # IoU; below it the segmenter has outlined something else
@@ -35,14 +35,18 @@ class Shapes:
 
     least_area: float
     typical_side: float
-    """Of an object, if the team's own regions touch; otherwise 0, and clumps are not split."""
+    """Of an object, if the team keeps touching ones apart; otherwise 0, and clumps are not split."""
     sharpen: bool
     """The segmenter draws its edges better than colour does."""
+    split_by: tuple[str, ...] = ()
+    """The insight without which clumps would not be split, if there is one."""
 
-    def cut(self, pixels: Mask) -> Iterator[Mask]:
+    def cut(self, pixels: Mask) -> Iterator[tuple[Mask, tuple[str, ...]]]:
+        """Each object, with the insight that split it off its clump."""
         least, side = self.least_area * math.prod(pixels.shape), self.typical_side * math.prod(pixels.shape) ** 0.5
-        large = (clump for clump in clumps(pixels)[:_MOST_CLUMPS] if clump.area >= least)
-        return (part for clump in large for part in split(clump, side) if part.area >= least)
+        for clump in clumps(pixels)[:_MOST_CLUMPS]:
+            parts = split(clump, side) if clump.area >= least else []
+            yield from ((part, self.split_by if len(parts) > 1 else ()) for part in parts if part.area >= least)
 
 
 @cacheable
@@ -77,13 +81,13 @@ class PixelSource:
         regions, expected_errors = [], 0.0
         for label in (label for label in self.shapes if label in credits):
             judged = Mask.union(shape, (Mask.from_box(shape, as_box(box)) for box in earlier.judged.get(label, ())))
-            for mask in self.shapes[label].cut(self._pixels(maps, label)):
+            for mask, split_by in self.shapes[label].cut(self._pixels(maps, label)):
                 if 2 * mask.overlap(judged) < mask.area:
                     left, top, right, bottom = mask.xyxy
                     chance = float(np.mean(maps["chance"][top:bottom, left:right][mask.pixels])) / 255
                     expected_errors += min(chance, 1 - chance)
                     if chance >= _LEAST_CHANCE:
-                        regions.append(Region(label, mask, chance, insights=credits[label]))
+                        regions.append(Region(label, mask, chance, insights=credits[label] + split_by))
         return Findings(self._sharpened(query, regions), expected_errors=expected_errors)
 
     def _pixels(self, maps: Arrays, label: str) -> Mask:
@@ -138,10 +142,12 @@ def _fit_shapes(episodes: Sequence[EpisodeEvidence], label: str, edge_iou: float
     areas = np.concatenate([rows.area / it.regions.image_area for rows, it in zip(own, episodes, strict=True)])
     truth = TrueRegions.join(own)
     tried = truth.segmenter_iou[~np.isnan(truth.segmenter_iou)]
+    splits, split_by = fit_splitting(episodes, label)
     return Shapes(
         least_area=float(_BELOW_SMALL * np.quantile(areas, _SMALL_QUANTILE)),
-        typical_side=float(np.median(truth.side)) if truth.crowding.mean() > _CROWDED else 0,
+        typical_side=float(np.median(truth.side)) if splits else 0,
         sharpen=bool(tried.size and tried.mean() > edge_iou),
+        split_by=split_by,
     )
 
 

@@ -14,6 +14,8 @@ _KINDS = {
     CorrectionKind.FALSE: "was not wanted",
     CorrectionKind.PART_ADDED: "lacked a part",
     CorrectionKind.PART_ERASED: "had a part too many",
+    CorrectionKind.SPLIT: "held several objects",
+    CorrectionKind.MERGED: "was in pieces",
 }
 
 
