@@ -93,8 +93,10 @@ def find_corrections(
     olds, news = Layout(served), Layout(submitted)
     allowed = {label: after[label] | skip[label] for label in labels}
     kept, gone = _partition(judged, lambda r: _survives(r, news.near(r.mask), allowed[r.label]))
+    # A region that was mostly added is a miss even if a bit of it was served: it teaches as if drawn from nothing.
     found, added = _partition(
-        [r for r in submitted if r.mask], lambda r: _survives(r, olds.near(r.mask), before[r.label])
+        [r for r in submitted if r.mask],
+        lambda r: _survives(r, olds.near(r.mask) if r.box_only else (), before[r.label]),
     )
 
     corrections: list[Correction] = []

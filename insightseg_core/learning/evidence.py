@@ -78,6 +78,7 @@ class TrueRegions(Table):
     """What the segmenter reaches from its box. Tried on a few; NaN for the rest."""
     crowding: Floats
     """How many regions of its label make up a clump, on average."""
+    cause: Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -193,4 +193,5 @@ class _Gatherer:
             side=np.sqrt(areas(self.true_boxes) / (self.shape[0] * self.shape[1])),
             segmenter_iou=reached,
             crowding=np.array([crowding[label] for label in labels], np.float32),
+            cause=np.array([self.causes.behind(region.mask) for region in self.regions], np.int32),
         )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from insightseg_core.data.regions import Prediction
 from insightseg_core.learning.conventions import Conventions
 from insightseg_core.learning.detector.source import DetectorSource
 from insightseg_core.learning.pixels.source import PixelSource
+from insightseg_core.learning.reach import Reach, fit_reach, within_reach
 from insightseg_core.learning.sources import ADDS, Findings, HeldOut, Query, RegionSource
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.learning.training import TrainingSet
@@ -39,6 +40,7 @@ class Fit:
     labels: tuple[tuple[str, ...], ...]
     """For each source, those that it was chosen for."""
     conventions: Conventions
+    reaches: Mapping[str, Reach]
 
     @property
     def detector(self) -> DetectorSource:
@@ -52,6 +54,7 @@ class Fit:
         found = Findings()
         for source, own in zip(self.sources, self.labels, strict=True):
             found += source.find(query, [label for label in labels if label in own], found)
+        found = within_reach(found, self.reaches)
         unseen = set(labels) - found.sure_of_absence - {region.label for region in found.regions}
         edits = found.expected_errors + len(unseen) + _OUTLINE_EDITS * len(found.regions)
         return Prediction(query.picture.working_shape, found.regions, found.suppressed, 1 / (1 + edits))
@@ -76,7 +79,7 @@ def fit_sources(training: TrainingSet, digest: str = "", others: Sequence[type[R
         sources.append(source)
     labels = tuple(tuple(label for label in chosen if index in chosen[label]) for index in range(len(sources)))
     finished = tuple(it.finish(training, own) for it, own in zip(sources, labels, strict=True))
-    return Fit(digest, finished, labels, Conventions.fit(training))
+    return Fit(digest, finished, labels, Conventions.fit(training), fit_reach(training))
 
 
 def _is_wanting(training: TrainingSet, label: str, score: HeldOut) -> bool:

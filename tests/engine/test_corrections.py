@@ -45,6 +45,7 @@ def region(*boxes, label="a", **fields):
         ([region(A)], [], [CorrectionKind.FALSE]),
         ([region(A)], [region(A, label="b")], [CorrectionKind.RELABELLED]),
         ([region(A)], [region((10, 10, 60, 130))], [CorrectionKind.PART_ADDED]),
+        ([region((10, 10, 60, 45), id="x")], [region(A, id="x")], [CorrectionKind.MISSED]),
         ([region(A)], [region((10, 10, 60, 90))], [CorrectionKind.PART_ERASED]),
         ([region(A, id="x")], [region((10, 10, 60, 30), id="x")], [CorrectionKind.PART_ERASED]),
         ([region(A, id="x")], [region((10, 10, 12, 14), id="x")], [CorrectionKind.FALSE]),

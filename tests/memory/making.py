@@ -97,7 +97,9 @@ def make(
         if edit.kind is not CorrectionKind.BOUNDARY
     )
     none, one = np.zeros(0, np.float32), np.zeros(1, np.int32)
-    regions = RegionEvidence(Causes(one - 1, one[:, None]), one[:0], TrueRegions(*[none] * 5), none, None, None)
+    regions = RegionEvidence(
+        Causes(one - 1, one[:, None]), one[:0], TrueRegions(*[none] * 5, one[:0]), none, None, None
+    )
     pixels = PixelEvidence(SceneSamples(vector(key)[None], shown.pixels[:1, 0], *[one] * 6), None)
     evidence = {"regions": write_evidence(regions), "pixels": write_evidence(pixels)}
     return Made(episode, Learned(encoder, lessons, evidence, analysed))
