@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from insightseg_core.agents.deriving import derive, derive_outdated
+from insightseg_core.agents.local.clicks import Points, answer_prompt
 from insightseg_core.agents.local.lessons import draw_lessons
 from insightseg_core.agents.local.worker import LocalWorker
 from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
@@ -19,6 +20,7 @@ from insightseg_core.data.masks import Box, Mask
 from insightseg_core.data.policy import Policy
 from insightseg_core.data.regions import Prediction
 from insightseg_core.data.submissions import build_episode, check_submission
+from insightseg_core.data.tiles import tiles_for
 from insightseg_core.errors import InputError
 from insightseg_core.learning.selection import SOURCES, Fit
 from insightseg_core.learning.sources import RegionSource
@@ -69,7 +71,8 @@ class Engine:
         if self._refiner is None:
             raise InputError("refinement needs a VLM: name one with --vlm or INSIGHTSEG_VLM")
         recalled = self._recall(picture, policy, memory, recall)
-        passes = self._refiner.refine(picture, policy, self._first_pass(picture, policy, recalled), recalled)
+        first = self._first_pass(picture, policy, recalled).resized(picture.working_shape)
+        passes = self._refiner.refine(picture, policy, first, recalled)
         allowed = recalled.fit.conventions.overlapping(dict(zip(recalled.policy.labels, policy.labels, strict=True)))
         first, best = passes.first.resized(picture.shape), passes.best.without_overlaps(allowed).resized(picture.shape)
         if memory and passes.issue_counts and passes_gate(passes.issue_counts[: passes.best_pass + 1]):
@@ -84,15 +87,22 @@ class Engine:
         return replace(passes, first=first, best=best)
 
     def segment(
-        self, picture: Picture, *, box: Box | None = None, points: Sequence[tuple[float, float, bool]] = ()
+        self,
+        picture: Picture,
+        *,
+        box: Box | None = None,
+        points: Points = (),
+        memory: Memory | None = None,
+        policy: Policy | None = None,
     ) -> Mask:
-        """The object in a box, or at points that are inside (True) or outside it."""
+        """The object in a box, or at points that are inside (True) or outside it.
+
+        A memory, with the project's policy, says whether a large image's objects are small enough for tiles.
+        """
         if box is None and not points:
             raise InputError(f"{picture.name}: give a box or at least one point")
-        sy, sx = (working / full for working, full in zip(picture.working_shape, picture.shape, strict=True))
-        box = box and (box[0] * sx, box[1] * sy, box[2] * sx, box[3] * sy)
-        scaled = [(x * sx, y * sy, inside) for x, y, inside in points]
-        return self.perception.outliner(picture).prompted(box, scaled).resized(picture.shape)
+        across = self.fit(memory, policy).tiling.across(picture) if memory and policy and picture.file else 1
+        return answer_prompt(self._prompted, picture, box, points, across)
 
     def embed(self, picture: Picture) -> None:
         """Do the slow half of `segment` now."""
@@ -108,9 +118,13 @@ class Engine:
     def episode_of(self, submission: Submission) -> Episode:
         """A submission with its corrections."""
         picture, policy, served = submission.picture, submission.policy, submission.served
-        served = served or self._local.propose(picture, policy, self._recall(picture, policy)).without_overlaps()
+        across = tiles_for(picture, submission.submitted or (served.regions if served else ()))
+        if served is None:
+            served = self._local.propose_in_tiles(picture, policy, self._recall(picture, policy), across)
+            served = served.without_overlaps()
         ignored = (*submission.ignored, *objects_at_points(self.perception, submission, served))
-        return build_episode(replace(submission, ignored=ignored), served)
+        stored = picture.in_detail() if across > 1 else picture
+        return build_episode(replace(submission, picture=stored, ignored=ignored), served)
 
     def store(self, episode: Episode, memory: Memory) -> Episode | None:
         """The episode is stored before a VLM is asked about it, so a failure there loses nothing."""
@@ -151,10 +165,14 @@ class Engine:
         """Fit the memory, and load the models that it needs."""
         self.perception.prepare(self.fit(memory, policy).detector.classes(()))
 
+    def _prompted(self, picture: Picture, box: Box | None, points: Points) -> Mask:
+        return self.perception.outliner(picture).prompted(box, points)
+
     def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
+        """At the picture's working resolution, or in its detail if it was seen in tiles."""
         present = recalled.policy
         if self._worker is None:
-            prediction = self._local.propose(picture, present, recalled)
+            prediction = self._local.propose_in_tiles(picture, present, recalled, recalled.fit.tiling.across(picture))
         else:
             prediction = self._local.check(picture, recalled, self._worker.propose(picture, present, recalled))
         arranged = recalled.fit.conventions.arrange(prediction)

@@ -77,11 +77,12 @@ def passes_gate(issue_counts: Sequence[float]) -> bool:
 
 
 def find_corrections(
-    shape: Shape, served: Sequence[Region], submitted: Sequence[Region], ignored: Sequence[Region] = ()
+    shape: Shape, served: Sequence[Region], submitted: Sequence[Region], ignored: Sequence[Region] = (), across: int = 1
 ) -> list[Correction]:
     """Compare each label's pixels as a whole, so that redrawing, merging or splitting an object is no miss.
 
-    Inside an `ignored` region, its label is neither right nor wrong.
+    Inside an `ignored` region, its label is neither right nor wrong. In an image that is seen as `across` tiles, a
+    part is measured against a tile.
     """
     labels = dict.fromkeys(region.label for region in (*served, *submitted))
     before, after, skip = (
@@ -120,16 +121,16 @@ def find_corrections(
 
     for label in labels:
         sides = [[r for r in regions if r.label == label] for regions in (kept, found)]
-        corrections += _outline_edits(sides[0], sides[1], before[label], allowed[label])
-        corrections += _regroupings(sides[0], sides[1])
+        corrections += _outline_edits(sides[0], sides[1], before[label], allowed[label], across)
+        corrections += _regroupings(sides[0], sides[1], across)
     return corrections
 
 
-def solid_parts(change: Mask, least_area: float) -> list[Mask]:
+def solid_parts(change: Mask, least_area: float, across: int = 1) -> list[Mask]:
     """The blobs in a difference between two masks that are too thick and too large to be edge noise."""
     if change.area < max(least_area, 1):
         return []
-    width = 2 * max(1, round(_PART_WIDTH / 2 * math.hypot(*change.shape))) + 1
+    width = 2 * max(1, round(_PART_WIDTH / 2 * math.hypot(*change.shape) / across)) + 1
     kernel = np.ones((width, width), np.uint8)
     core = cv2.morphologyEx(change.pixels.view(np.uint8), cv2.MORPH_OPEN, kernel, borderValue=0)
     pieces = Mask.from_crop(change.shape, change.top, change.left, core).pieces()
@@ -155,11 +156,12 @@ def _survives(region: Region, others: Sequence[Region], their_pixels: Mask) -> b
     return False
 
 
-def _regroupings(olds: list[Region], news: list[Region]) -> list[Correction]:
+def _regroupings(olds: list[Region], news: list[Region], across: int) -> list[Correction]:
     """Splits and merges among the regions of one label that exist on both sides."""
     if not (olds and news):
         return []
-    cut = max(TOUCHING, round(_PART_WIDTH * math.hypot(*olds[0].mask.shape)))  # a hand leaves a gap where it splits
+    diagonal = math.hypot(*olds[0].mask.shape) / across
+    cut = max(TOUCHING, round(_PART_WIDTH * diagonal))  # a hand leaves a gap where it splits
     edits = []
     for old, group, mask in held_as_one(olds, news, cut):
         note = next((new.note for new in group if new.note), old.note)
@@ -169,7 +171,7 @@ def _regroupings(olds: list[Region], news: list[Region]) -> list[Correction]:
     return edits
 
 
-def _outline_edits(olds: list[Region], news: list[Region], before: Mask, after: Mask) -> list[Correction]:
+def _outline_edits(olds: list[Region], news: list[Region], before: Mask, after: Mask, across: int) -> list[Correction]:
     """Parts and boundary edits among the regions of one label that exist on both sides."""
     edits: list[Correction] = []
     rest: dict[int, tuple[Region, list[Mask]]] = {}
@@ -182,8 +184,8 @@ def _outline_edits(olds: list[Region], news: list[Region], before: Mask, after: 
         seen |= change
         owner = new_layout.most_on(region.mask) or region
         note, insights = owner.note or region.note, (old_layout.most_on(region.mask) or region).insights
-        least = min(_PART_AREA * math.prod(before.shape), max(_PART_SHARE * region.mask.area, 64))
-        parts = [] if region.box_only else solid_parts(change, least)
+        least = min(_PART_AREA * math.prod(before.shape) / across**2, max(_PART_SHARE * region.mask.area, 64))
+        parts = [] if region.box_only else solid_parts(change, least, across)
         edits += [Correction(kind, region.label, part, note=note, insights=insights) for part in parts]
         rest.setdefault(id(owner), (owner, []))[1].append(change - Mask.union(before.shape, parts))
     for owner, changes in rest.values():

@@ -51,7 +51,10 @@ class Submission:
 
 @dataclass(frozen=True)
 class Episode:
-    """A submission as it is stored. Masks are at working resolution, and labels are spelt as in the policy."""
+    """A submission as it is stored. Masks are at working resolution, and labels are spelt as in the policy.
+
+    The picture is in detail if it is large and its objects small. Models see an episode through `views.views_of`.
+    """
 
     origin: Origin
     picture: Picture

@@ -6,15 +6,17 @@ import hashlib
 import io
 import logging
 import os
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import cv2
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
@@ -25,10 +27,14 @@ from insightseg_core.data.masks import Box, Shape, Window
 from insightseg_core.errors import InputError, LimitError
 
 WORKING_SIDE = 1344
-"""The longest side that models and memory see. Larger images are reduced, and their masks enlarged at the end."""
+"""The longest side that models see. Larger images are reduced or cut into tiles, and masks enlarged at the end."""
+
+DETAIL_SIDE = 3 * WORKING_SIDE
+"""The longest side of an image that is to be cut into tiles. The smallest tiles then still fill the models' inputs."""
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
 SUFFIXES |= {".heic", ".heif", ".hif"}
+_KEPT_IN_DETAIL = 2  # decoded images of up to 49 MB each, so that a run of clicks decodes once
 _UNREADABLE = frozenset({".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".jp2", ".jxl"})
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
 
@@ -47,6 +53,12 @@ class Picture:
     """The full, upright size. Masks enter and leave the engine at this size."""
     pixels: NDArray[np.uint8]
     """Height x width x RGB, upright, at working resolution."""
+    file: bytes = field(default=b"", repr=False)
+    """The file's bytes, kept only if they hold more detail than `pixels`."""
+
+    def in_detail(self) -> Picture:
+        """The same image with a working resolution of up to `DETAIL_SIDE`. Models see only tiles of that."""
+        return Picture(self.name, self.digest, self.shape, _detail(self)) if self.file else self
 
     @cached_property
     def checksum(self) -> int:
@@ -103,20 +115,30 @@ def read_image_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
-def decode_picture(data: bytes, name: str) -> Picture:
-    """Decode the first frame, upright by EXIF, with transparency shown over white."""
+def decode_picture(data: bytes, name: str, side: int = WORKING_SIDE) -> Picture:
+    """Decode the first frame, upright by EXIF, with transparency shown over white, and at most `side` pixels long."""
     with open_image(data, name) as image:
         width, height = image.size
-        scale = min(1.0, WORKING_SIDE / max(width, height))
-        working = max(1, round(width * scale)), max(1, round(height * scale))
+        working = reduced_shape((height, width), side)[::-1]
         # Pillow reports a TIFF's size as already turned.
         turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         image.draft(None, working)  # a large JPEG decodes several times faster at a fraction of its size
         ImageOps.exif_transpose(image, in_place=True)
-        pixels = to_rgb(image, shrink=max(image.size) // WORKING_SIDE)
+        pixels = to_rgb(image, shrink=max(image.size) // side)
     if turned:
         width, height, working = height, width, (working[1], working[0])
-    return Picture(name, hashlib.sha256(data).hexdigest(), (height, width), resize(pixels, (working[1], working[0])))
+    pixels, file = resize(pixels, (working[1], working[0])), data if max(height, width) > side else b""
+    return Picture(name, hashlib.sha256(data).hexdigest(), (height, width), pixels, file)
+
+
+def reduced_shape(shape: Shape, side: int = WORKING_SIDE) -> Shape:
+    scale = min(1.0, side / max(shape))
+    return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
+
+
+@cached(LRUCache(_KEPT_IN_DETAIL), lambda picture: picture.digest, threading.Lock())
+def _detail(picture: Picture) -> NDArray[np.uint8]:
+    return decode_picture(picture.file, picture.name, DETAIL_SIDE).pixels
 
 
 @contextmanager

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from insightseg_core.data.corrections import CorrectionKind, find_corrections
 from insightseg_core.data.episodes import Episode, Submission
+from insightseg_core.data.images import WORKING_SIDE
 from insightseg_core.data.limits import check_regions
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Layout, Prediction, Region, as_boxes
+from insightseg_core.data.tiles import tiles_for
 from insightseg_core.errors import InputError
 
 
@@ -41,7 +43,9 @@ def build_episode(submission: Submission, served: Prediction) -> Episode:
         ignored += tuple(Region(label, unknown) for label in submission.policy.labels)
     # Where a label was given as boxes, only boxes can be compared.
     boxed = {region.label for region in (*submitted, *served.regions) if region.box_only}
-    corrections = tuple(find_corrections(shape, as_boxes(served.regions, boxed), as_boxes(submitted, boxed), ignored))
+    sides = as_boxes(served.regions, boxed), as_boxes(submitted, boxed)
+    across = tiles_for(submission.picture, submitted or served.regions) if max(shape) > WORKING_SIDE else 1
+    corrections = tuple(find_corrections(shape, *sides, ignored, across))
     erased = [edit for edit in corrections if edit.kind is CorrectionKind.FALSE]
     nearby = Layout(served.regions)
     specks = [  # what an eraser left of a region is no object

@@ -1,10 +1,16 @@
 """Ties each pixel of an episode to what the annotator did there, which sets the weight of the evidence from it."""
 
+from __future__ import annotations
+
+import copy
+
+import cv2
 import numpy as np
 
 from insightseg_core.data.corrections import REGROUPINGS, CorrectionKind
 from insightseg_core.data.episodes import Episode
 from insightseg_core.data.masks import Mask
+from insightseg_core.data.tiles import Tile
 from insightseg_core.learning.evidence import Causes, name_hash
 
 _MOST_INSIGHTS = 3  # that are noted for one served region
@@ -33,6 +39,13 @@ class CauseMap:
             self.pixels[top:bottom, left:right][mask.pixels] = row
             served_under[row, : len(insights)] = [name_hash(insight) for insight in insights[:_MOST_INSIGHTS]]
         self.table = Causes(np.array([correction for _, correction, _ in causes], np.int32), served_under)
+
+    def within(self, tile: Tile) -> CauseMap:
+        """The same causes, over a tile's working pixels."""
+        (left, top, right, bottom), part = tile.window, copy.copy(self)
+        crop, size = self.pixels[top:bottom, left:right], tile.picture.working_shape[::-1]
+        part.pixels = np.asarray(cv2.resize(crop, size, interpolation=cv2.INTER_NEAREST_EXACT), np.int32)
+        return part
 
     def of(self, correction: int) -> int:
         """The cause that is a correction, by its index in the episode."""

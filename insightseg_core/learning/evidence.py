@@ -1,7 +1,7 @@
 """Evidence: what the models saw in one episode, beside what the annotator did there.
 
 A `label` is an index into the episode's labels, or NO_LABEL. A `cause` is a row of its `Causes`. Coordinates are pixels
-of the working image.
+of the working image. Where that is seen in tiles, "the image" is one tile; see `tiling.join_evidence`.
 """
 
 from __future__ import annotations
@@ -119,6 +119,18 @@ class Contacts(Table):
 
 
 @dataclass(frozen=True, eq=False)
+class Extents(Table):
+    """The submitted regions of an image that is larger than the models' view."""
+
+    label: Ints
+    extent: Floats
+    """The longer side of its box, as a share of the whole image's."""
+    image_side: Ints
+    """The image's longer side at full size."""
+    cause: Ints
+
+
+@dataclass(frozen=True, eq=False)
 class RegionEvidence:
     """A few kilobytes, read for every episode."""
 
@@ -131,6 +143,7 @@ class RegionEvidence:
     companions: Companions | None
     overlaps: Overlaps | None = None
     contacts: Contacts | None = None
+    extents: Extents | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from insightseg_core.data.boxes import areas, as_box, ious, overlaps, stack
 from insightseg_core.data.episodes import Episode
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Layout, Region
+from insightseg_core.data.views import views_of
 from insightseg_core.learning.causes import CauseMap
 from insightseg_core.learning.contacts import observe_contacts
 from insightseg_core.learning.detector.companions import companions_of, observe_companion
@@ -30,6 +31,7 @@ from insightseg_core.learning.overlaps import observe_overlaps
 from insightseg_core.learning.pixels.classifier import sample_scene
 from insightseg_core.learning.pixels.instances import clumps
 from insightseg_core.learning.table import Flags, Ints
+from insightseg_core.learning.tiling import join_evidence, observe_extents
 from insightseg_core.models.objects import Objects
 from insightseg_core.models.outlines import Outline
 from insightseg_core.models.perception import Perception
@@ -53,16 +55,27 @@ def all_objects(perception: Perception, episode: Episode) -> Objects:
 
 
 def gather_evidence(perception: Perception, episode: Episode) -> tuple[RegionEvidence, PixelEvidence]:
-    return _Gatherer(perception, episode).gather()
+    causes, tiles = CauseMap(episode), []
+    for view in views_of(episode):
+        tiles.append(_Gatherer(perception, view.episode, causes.within(view.tile)).gather())
+    regions, pixels = join_evidence(tiles, view.episode.picture.working_shape)
+    whole = replace(
+        regions,
+        correction_label=np.array([episode.policy.labels.index(it.label) for it in episode.corrections], np.int32),
+        overlaps=observe_overlaps(episode, causes),
+        contacts=observe_contacts(episode, causes),
+        extents=observe_extents(episode, causes),
+    )
+    return whole, pixels
 
 
 class _Gatherer:
-    """Labels are indexes into the episode's, and objects indexes into `self.objects`."""
+    """Gathers from one view. Labels are indexes into the episode's, and objects indexes into `self.objects`."""
 
-    def __init__(self, perception: Perception, episode: Episode) -> None:
+    def __init__(self, perception: Perception, episode: Episode, causes: CauseMap) -> None:
         self.perception, self.episode, self.picture = perception, episode, episode.picture
         self.labels, self.shape = episode.policy.labels, episode.picture.working_shape
-        self.causes = CauseMap(episode)
+        self.causes = causes
 
         meant = {name for label in self.labels for name in perception.classes_for(label)}
         found, served = all_objects(perception, episode), episode.served.regions
@@ -93,8 +106,6 @@ class _Gatherer:
             np.array([self.shape[0] * self.shape[1]], np.float32),
             candidates,
             self._companions(owners, outlines),
-            observe_overlaps(self.episode, self.causes),
-            observe_contacts(self.episode, self.causes),
         )
 
         rng = np.random.default_rng(name_hash(self.picture.digest))

@@ -13,6 +13,7 @@ from insightseg_core.learning.pixels.source import PixelSource
 from insightseg_core.learning.reach import Reach, fit_reach, within_reach
 from insightseg_core.learning.sources import ADDS, Findings, HeldOut, Query, RegionSource
 from insightseg_core.learning.storage import cacheable
+from insightseg_core.learning.tiling import Tiling
 from insightseg_core.learning.training import TrainingSet
 
 SOURCES: tuple[type[RegionSource], ...] = (PixelSource,)
@@ -41,6 +42,7 @@ class Fit:
     """For each source, those that it was chosen for."""
     conventions: Conventions
     reaches: Mapping[str, Reach]
+    tiling: Tiling
 
     @property
     def detector(self) -> DetectorSource:
@@ -79,7 +81,7 @@ def fit_sources(training: TrainingSet, digest: str = "", others: Sequence[type[R
         sources.append(source)
     labels = tuple(tuple(label for label in chosen if index in chosen[label]) for index in range(len(sources)))
     finished = tuple(it.finish(training, own) for it, own in zip(sources, labels, strict=True))
-    return Fit(digest, finished, labels, Conventions.fit(training), fit_reach(training))
+    return Fit(digest, finished, labels, Conventions.fit(training), fit_reach(training), Tiling.fit(training))
 
 
 def _is_wanting(training: TrainingSet, label: str, score: HeldOut) -> bool:

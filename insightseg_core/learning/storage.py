@@ -27,6 +27,7 @@ _PREFIXES: dict[type, str] = {
     evidence.Companions: "companion_",
     evidence.Overlaps: "overlap_",
     evidence.Contacts: "contact_",
+    evidence.Extents: "extent_",
     evidence.EdgeSamples: "edge_",
     evidence.SceneSamples: "scene_",
 }
@@ -65,6 +66,7 @@ def read_regions(arrays: Arrays) -> RegionEvidence:
         _read_table(evidence.Companions, arrays) if "companion_kind" in arrays else None,
         _read_table(evidence.Overlaps, arrays) if "overlap_cause" in arrays else None,
         _read_table(evidence.Contacts, arrays) if "contact_cause" in arrays else None,
+        _read_table(evidence.Extents, arrays) if "extent_cause" in arrays else None,
     )
 
 

@@ -24,7 +24,7 @@ from safetensors import SafetensorError
 from insightseg_core.data.arrays import Floats, unpack
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Episode, Source
-from insightseg_core.data.images import WORKING_SIDE
+from insightseg_core.data.images import DETAIL_SIDE
 from insightseg_core.data.insights import Directive
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.policy import Rule
@@ -271,7 +271,7 @@ def _check_masks(body: dict[str, Any]) -> tuple[int, ...]:
 
     def masks(marked: list[dict[str, Any]]) -> Iterator[Mask]:
         for rle in (each[name] for each in marked for name in ("mask", "previous_mask") if each.get(name)):
-            if tuple(rle["size"]) != shape or max(shape) > WORKING_SIDE:
+            if tuple(rle["size"]) != shape or max(shape) > DETAIL_SIDE:
                 raise ValueError("a mask does not have its image's size")
             yield Mask.from_rle(rle)
 

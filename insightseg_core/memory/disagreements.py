@@ -92,9 +92,9 @@ def _compare(
         now = dict(zip(record.labels, labels, strict=True))
         sides.append([replace(r, label=now[r.label], id="") for r in episode.submitted if now.get(r.label) in shared])
         picture = episode.picture
-    edits = [
-        edit for edit in find_corrections(picture.working_shape, *sides) if edit.kind is not CorrectionKind.BOUNDARY
-    ]
+    shape = picture.working_shape
+    before, after = ([region.resized(shape) for region in side] for side in sides)  # one may be in detail
+    edits = [edit for edit in find_corrections(shape, before, after) if edit.kind is not CorrectionKind.BOUNDARY]
     if not edits:
         return None
     edit = max(edits, key=lambda edit: edit.mask.area)

@@ -25,7 +25,7 @@ Outcome = tuple[str, str, int]
 corrections joined by "+"; a suppression's is UNSEEN or REDRAWN."""
 
 # Trimming a region says nothing against the insight that found it, nor deleting it against one that trimmed it.
-_OVERRULED_BY = {
+_OVERRULED_BY: dict[CorrectionKind, set[str]] = {
     CorrectionKind.MISSED: {REDRAWN, CorrectionKind.FALSE, CorrectionKind.RELABELLED},
     CorrectionKind.FALSE: {REDRAWN},
     CorrectionKind.RELABELLED: {REDRAWN, CorrectionKind.RELABELLED},

@@ -14,7 +14,7 @@ from PIL import Image
 from insightseg_core.data.arrays import Arrays, Floats, pack, unpack
 from insightseg_core.data.corrections import Correction, CorrectionKind
 from insightseg_core.data.episodes import Episode, Origin, Source
-from insightseg_core.data.images import Picture, decode_picture
+from insightseg_core.data.images import DETAIL_SIDE, WORKING_SIDE, Picture, decode_picture, reduced_shape, resize
 from insightseg_core.data.insights import Directive, Lesson
 from insightseg_core.data.masks import Mask, Window
 from insightseg_core.data.policy import Policy, label_key
@@ -131,7 +131,10 @@ def _write_body(episode: Episode) -> dict[str, Any]:
 
 
 def read_episode(row: Row, body: Row, image: bytes) -> Episode:
-    pixels = decode_picture(image, body["name"]).pixels
+    """An image's episodes share one stored copy, which is in detail if any of them is."""
+    pixels, shape = decode_picture(image, body["name"], DETAIL_SIDE).pixels, tuple(body["served"]["shape"])
+    if max(pixels.shape) > WORKING_SIDE and shape == reduced_shape(tuple(body["shape"])):
+        pixels = resize(pixels, shape)
     return Episode(
         read_origin(row),
         Picture(body["name"], row["image"], tuple(body["shape"]), pixels),
@@ -165,6 +168,12 @@ def _write_image(picture: Picture) -> bytes:
     out = io.BytesIO()
     Image.fromarray(picture.pixels).save(out, "WEBP", lossless=True, method=0, quality=0)
     return out.getvalue()
+
+
+def image_side(image: bytes) -> int:
+    """The longer side of a stored image."""
+    with Image.open(io.BytesIO(image)) as opened:
+        return max(opened.size)
 
 
 def write_lesson(key: str, lesson: Lesson) -> dict[str, Any]:

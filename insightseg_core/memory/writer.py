@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, s
 
 from insightseg_core.data.arrays import Floats, pack, unpack
 from insightseg_core.data.episodes import Origin
+from insightseg_core.data.images import WORKING_SIDE
 from insightseg_core.memory import schema
 from insightseg_core.memory.controls import Controls, Override
 from insightseg_core.memory.database import Database
@@ -19,6 +20,7 @@ from insightseg_core.memory.records import (
     EncodedEpisode,
     Row,
     evidence_digest,
+    image_side,
     origin_columns,
     read_record,
     wording_id,
@@ -80,6 +82,9 @@ class Writer:
         columns = origin_columns(episode.origin)
         images = schema.images.c  # an earlier release may have decoded the file otherwise
         redecoded = self.rows(schema.images, images.digest == episode.image, images.data != episode.pixels)
+        if redecoded and image_side(redecoded[0]["data"]) > max(image_side(episode.pixels), WORKING_SIDE):
+            others = (schema.episodes.c.image == episode.image) & (schema.episodes.c.key != key)
+            redecoded = [] if self.rows(schema.episodes, others) else redecoded  # another episode may need the detail
         if redecoded:
             self.remove(schema.images, images.digest == episode.image)
         if not stored or redecoded or stored["content"] != episode.content:

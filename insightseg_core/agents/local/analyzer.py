@@ -91,7 +91,7 @@ class LocalAnalyzer:
         if holds.any():
             return _a(spoken(objects.names[int((holds * objects.scores).argmax())]))
         regions = (r.mask for r in (*self._episode.submitted, *self._episode.served.regions) if r.label == edit.label)
-        owner = max(regions, key=edit.mask.overlap)
+        owner = max(regions, key=edit.mask.overlap, default=edit.mask)  # in a tile, its region may be mostly outside
         height = (edit.mask.top + edit.mask.xyxy[3]) / 2 - owner.top
         place = ("at the top", "around the middle", "at the bottom")[
             min(max(int(3 * height / len(owner.pixels)), 0), 2)

@@ -1,11 +1,15 @@
 """The local Worker: the sources of regions that memory has fitted and chosen."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from insightseg_core.agents.local.rules import excluded_mounts
 from insightseg_core.data.images import Picture
 from insightseg_core.data.policy import Policy
 from insightseg_core.data.regions import Prediction
+from insightseg_core.data.seams import join_tiles
+from insightseg_core.data.tiles import tiles_of
 from insightseg_core.learning.sources import Query
 from insightseg_core.learning.training import LabelPrior
 from insightseg_core.memory.recall import Recollection
@@ -28,6 +32,16 @@ class LocalWorker:
 
     def propose(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
         return recalled.fit.predict(Query(picture, self._perception, recalled.shortlist), policy.labels)
+
+    def propose_in_tiles(self, picture: Picture, policy: Policy, recalled: Recollection, across: int) -> Prediction:
+        """With `across` tiles along the longer side, in the picture's detail. Each tile recalls for itself."""
+        if across == 1:
+            return self.propose(picture, policy, recalled)
+        parts = []
+        for tile in tiles_of(picture.in_detail(), across):
+            own = replace(recalled, grid=partial(self._perception.grid, tile.picture))
+            parts.append((tile, self.propose(tile.picture, policy, own)))
+        return join_tiles(parts)
 
     def check(self, picture: Picture, recalled: Recollection, other: Prediction) -> Prediction:
         """Another Worker's prediction, less the regions that annotators' evidence rules out."""

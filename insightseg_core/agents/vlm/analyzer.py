@@ -17,7 +17,7 @@ from insightseg_core.agents.vlm.provider import Photo
 from insightseg_core.agents.vlm.schema import Line, Numbered, RuleNumber, Scope
 from insightseg_core.data.corrections import Correction, CorrectionKind
 from insightseg_core.data.episodes import Episode
-from insightseg_core.data.images import Picture, encode_jpeg, resize
+from insightseg_core.data.images import WORKING_SIDE, Picture, encode_jpeg, resize
 from insightseg_core.data.insights import Directive
 from insightseg_core.data.policy import Rule
 from insightseg_core.data.regions import Usage
@@ -57,7 +57,10 @@ class VlmAnalyzer:
         if not given:
             return Analysis({}, Usage())
         edits = [edit for _, edit in given]
-        view, rules = View.of(self.vlm.convention, episode.picture), self._rules(episode, edits)
+        zoom = min(
+            WORKING_SIDE / max(episode.picture.working_shape), 1
+        )  # of an episode in detail, only close-ups keep it
+        view, rules = View.of(self.vlm.convention, episode.picture, zoom=zoom), self._rules(episode, edits)
         calls = Consultation(self.vlm, Payer(memory_name, episode.picture))
         scope = Scope(view, episode.policy, {"correction": len(edits), "rule": len(rules)})
         answer = calls.ask("analyst", _Insights, scope, *self._parts(episode, edits, rules, view))
