@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from insightseg_core.agents.deriving import derive, derive_outdated
-from insightseg_core.agents.local.clicks import Points, answer_prompt
 from insightseg_core.agents.local.lessons import draw_lessons
 from insightseg_core.agents.local.worker import LocalWorker
+from insightseg_core.agents.local.zooming import Points, answer_prompt
 from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
 from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.data.corrections import issue_count, passes_gate

@@ -1,8 +1,7 @@
 """Labels that a team lets overlap: a part on a whole, such as a wheel on a car whose mask includes it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
 
 import cv2
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Episode
 from insightseg_core.data.masks import Mask
+from insightseg_core.data.policy import label_key
 from insightseg_core.data.regions import Layout, Region
 from insightseg_core.learning.causes import CauseMap
 from insightseg_core.learning.evidence import Overlaps
@@ -50,7 +50,23 @@ def observe_overlaps(episode: Episode, causes: CauseMap) -> Overlaps | None:
 
 def fit_overlaps(training: TrainingSet) -> tuple[OverlapRule, ...]:
     """A rule for each pair of labels whose whole mostly included the part, if an annotator's edit showed that."""
-    return tuple(rule for pair in permutations(training.priors, 2) for rule in _fit_pair(training, *pair))
+    names = {label_key(label): label for label in training.priors}
+    observed: dict[tuple[str, ...], list[tuple[bool, float, str]]] = {}
+    for episode in training.episodes:
+        if (rows := episode.regions.overlaps) and (rows := rows[episode.weight[rows.cause] > 0]):
+            columns = rows.part, rows.whole, rows.included, episode.weight[rows.cause], episode.insight[rows.cause]
+            for part, whole, included, weight, insight in zip(*(column.tolist() for column in columns), strict=True):
+                pair = tuple(names.get(label_key(episode.episode.labels[index]), "") for index in (part, whole))
+                observed.setdefault(pair, []).append((included, weight, insight))
+    adding = {it.id: label_key(it.label) for it in training.insights if it.kind is CorrectionKind.PART_ADDED}
+    rules = []
+    for (part, whole), seen in sorted(observed.items()):
+        edits = [insight for included, _, insight in seen if included and insight]
+        mostly = sum(weight if included else -weight for included, weight, _ in seen[-_LATEST:]) > 0
+        if part and whole and part != whole and edits and mostly:
+            named = tuple(insight for insight in edits if adding.get(insight) == label_key(whole))
+            rules.append(OverlapRule(part, whole, named[-1:]))
+    return tuple(rules)
 
 
 def with_parts(regions: Sequence[Region], rules: Sequence[OverlapRule]) -> tuple[Region, ...]:
@@ -64,20 +80,6 @@ def with_parts(regions: Sequence[Region], rules: Sequence[OverlapRule]) -> tuple
                 insights = tuple(dict.fromkeys((*whole.insights, *rule.insights)))
                 done[id(carrier)] = replace(whole, mask=whole.mask | part.mask, insights=insights)
     return tuple(done.values())
-
-
-def _fit_pair(training: TrainingSet, part: str, whole: str) -> Iterator[OverlapRule]:
-    seen: list[tuple[bool, float, str]] = []
-    for episode in training.recent(whole):
-        if rows := episode.regions.overlaps:
-            rows = rows[(rows.part == episode.index_of(part)) & (rows.whole == episode.index_of(whole))]
-            rows = rows[episode.weight[rows.cause] > 0]
-            columns = rows.included, episode.weight[rows.cause], episode.insight[rows.cause]
-            seen += zip(*(column.tolist() for column in columns), strict=True)
-    edits = [insight for included, _, insight in seen if included and insight]
-    if edits and sum(weight if included else -weight for included, weight, _ in seen[-_LATEST:]) > 0:
-        adding = {it.id for it in training.insights_on(whole) if it.kind is CorrectionKind.PART_ADDED}
-        yield OverlapRule(part, whole, tuple(insight for insight in edits if insight in adding)[-1:])
 
 
 def _carrier(part: Mask, regions: Sequence[Region]) -> Region | None:
