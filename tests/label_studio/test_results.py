@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from insightseg.label_studio import annotations
-from insightseg.label_studio.annotations import decode, id_prefixes
+from insightseg.label_studio.annotations import decode, decode_unfinished, id_prefixes
 from insightseg.label_studio.config import parse_config
-from insightseg.label_studio.results import MAX_OUTLINED, MAX_PAINTED, encode
-from insightseg.label_studio.templates import template
+from insightseg.label_studio.crowds import MAX_OUTLINED, MAX_PAINTED
+from insightseg.label_studio.results import encode
+from insightseg.label_studio.templates import template, with_labels, with_polygons
 from insightseg_core.data.corrections import CorrectionKind, find_corrections
 from insightseg_core.data.limits import MAX_REGIONS
 from insightseg_core.data.masks import Mask
@@ -146,27 +147,68 @@ def specks(labels):
     )
 
 
-def test_past_the_limit_the_weakest_regions_of_a_label_are_merged():
+def test_past_the_limit_the_weakest_regions_of_the_commonest_label_are_left_out_and_never_merged():
     prediction = specks(["red"] * 40 + ["blue"] * 3)
     encoded = encode(prediction, BRUSH, "p")
     assert len(encoded.result) == MAX_PAINTED
-    assert [r.label for r in encoded.shown.regions].count("blue") == 3
-    assert [r.mask for r in encoded.shown.regions[:20]] == [r.mask for r in prediction.regions[:20]]
-    assert find_corrections(SHAPE, prediction.regions, decode(encoded.result, BRUSH, SHAPE)) == []
+    assert [r.mask for r in encoded.shown.regions] == [
+        r.mask for r in prediction.regions[:21] + prediction.regions[40:]
+    ]
     said = encoded.result[0]["meta"]["text"][0]
-    assert "20 red regions were merged" in said
-    assert "polygons" in said
+    assert "Found but not shown: 19 red regions" in said
+    assert "PolygonLabels" in said
 
 
-def test_past_the_limit_with_nothing_to_merge_the_weakest_are_dropped():
+@pytest.mark.parametrize("config", [BRUSH, None], ids=["served", "exported"])
+def test_what_was_not_shown_is_ignored_unless_it_is_drawn(config):
+    prediction = specks(["red"] * 30)
+    *hidden, last = (region.mask for region in prediction.regions[MAX_PAINTED:])
+    result = sent(prediction)[5:] + [{**e, "id": "own"} for e in sent(Prediction(SHAPE, (Region("red", last),)))]
+    regions = decode(result, config, SHAPE)
+    assert decode_unfinished(result, config, SHAPE, regions) == ((Region("red", Mask.union(SHAPE, hidden)),), ())
+    assert {region.note for region in regions} == {""}
+
+
+@pytest.mark.parametrize("record", [5, {"red": 5}, {"red": [[[1, 2]]]}, {"red": [[[1, 2], [3, "x"]]]}])
+def test_a_malformed_record_of_a_crowd_is_an_input_error(record):
+    with pytest.raises(InputError, match="malformed region"):
+        decode_unfinished([{**sent()[0], "meta": {"insightseg_not_shown": record}}], BRUSH, SHAPE, ())
+
+
+@pytest.mark.parametrize("control", ["brush", "bitmask"])
+def test_a_polygon_control_takes_the_regions_past_the_limit(control):
+    xml = with_labels(with_polygons(template(["red"], control)), ["blue"])
+    config, prediction = parse_config(xml), specks(["red"] * 3 + ["blue"] * 40)
+    result = sent(prediction, config)
+    assert [e["type"] for e in result] == [f"{control}labels"] * MAX_PAINTED + ["polygonlabels"] * 19
+    assert [(r.label, r.mask) for r in decode(result, config, SHAPE)] == [(r.label, r.mask) for r in prediction.regions]
+    assert decode_unfinished(result, config, SHAPE, ()) == ((), ())
+    assert with_polygons(xml) == xml
+    assert with_polygons(template(["red"], "rectangle")) == template(["red"], "rectangle")
+
+
+def test_past_the_limit_with_one_region_a_label_the_weakest_are_left_out():
     labels = [f"l{n}" for n in range(MAX_PAINTED + 2)]
     encoded = encode(specks(labels), parse_config(template(labels)), "p")
     assert [r.label for r in encoded.shown.regions] == labels[:-2]
-    assert "dropped: l24, l25" in encoded.result[-1]["value"]["text"][0]
+    assert "not shown: 1 l24 region, 1 l25 region" in encoded.result[-1]["value"]["text"][0]
 
-    encoded = encode(specks(["red"] * (MAX_OUTLINED + 5)), parse_config(combined("Polygon")), "p")
+    config = parse_config(combined("Polygon"))
+    encoded = encode(specks(["red"] * (MAX_OUTLINED + 5)), config, "p")
     assert len(encoded.result) == len(encoded.shown.regions) == MAX_OUTLINED
-    assert "5 weakest regions were dropped" in encoded.result[0]["meta"]["text"][0]
+    assert "not shown: 5 red regions" in encoded.result[0]["meta"]["text"][0]
+    assert len(decode_unfinished(encoded.result, config, SHAPE, ())[0][0].mask.pieces()) == 5
+
+
+def test_a_polygon_has_few_vertices_for_a_ragged_edge_and_enough_for_a_thin_line():
+    rows, columns = np.indices(SHAPE)
+    ragged = np.hypot(columns - 150, rows - 100) < 80 + 1.5 * np.sin(45 * np.arctan2(rows - 100, columns - 150))
+    wave = np.abs(rows - 100 - 4 * np.sin(columns / 12)) < 2
+    config = parse_config(combined("Polygon"))
+    for pixels, most, least_iou in ((ragged, 30, 0.96), (wave, 80, 0.8)):
+        encoded = encode(Prediction(SHAPE, (Region("red", Mask.from_dense(pixels)),)), config, "p")
+        assert len(encoded.result[0]["value"]["points"]) <= most
+        assert encoded.shown.regions[0].mask.iou(Mask.from_dense(pixels)) > least_iou
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,7 @@ def test_studio_starts_everything_and_resumes(tmp_path):
             "Person"
         ]
         assert len(studio.task_ids(project.id)) == 2
+        assert not parse_config(project.label_config).overflow
 
         login = {name.lower(): re.search(rf"{name} +(\S+)", output)[1] for name in ("Email", "Password")}
         with httpx.Client(base_url=studio.url, trust_env=False) as browser:
@@ -91,12 +92,16 @@ def test_studio_starts_everything_and_resumes(tmp_path):
     assert stat.S_IMODE((home / "studio" / "state.json").stat().st_mode) == 0o600
     assert not (home / "studio" / "env").exists()
 
-    (photos / "new.png").write_bytes(draw(seed=2))
+    (photos / "new.png").write_bytes(
+        draw(*((RED, (x, y, x + 8, y + 8)) for x in range(8, 120, 16) for y in range(8, 70, 16)))
+    )
     with running(home, "my photos", "--labels", "Person,Car", stop=signal.SIGTERM) as (output, studio):
         (resumed,) = studio.projects()
         assert login["password"] in output
         assert (resumed.id, resumed.instructions) == (project.id, project.instructions)
         assert parse_config(resumed.label_config).labels == ("Person", "Car")
+        assert list(parse_config(resumed.label_config).overflow) == ["Person", "Car"]
+        assert "Added a polygon control" in output
         assert len(studio.task_ids(project.id)) == 3
         (backend,) = studio.call("GET", "/api/ml/", params={"project": project.id})
         assert (backend["state"], backend["extra_params"]) == ("CO", '{"memory": "ours"}')

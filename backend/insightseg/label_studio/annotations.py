@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from insightseg.label_studio.config import REPORT_TAG, LabelConfig, Tool
+from insightseg.label_studio.crowds import not_shown
 from insightseg.label_studio.remarks import annotators_words
 from insightseg.label_studio.shapes import has_area, is_rectangle, read_mask, to_pixels
 from insightseg_core.data.limits import MAX_PIXELS, check_regions
 from insightseg_core.data.masks import Mask, Shape
-from insightseg_core.data.regions import KeyPoint, Region
+from insightseg_core.data.regions import KeyPoint, Layout, Region
 from insightseg_core.errors import InputError, LimitError
 
 Entries = Sequence[Mapping[str, Any]]
@@ -47,8 +48,8 @@ def decode_unfinished(
 ) -> tuple[tuple[Region, ...], tuple[KeyPoint, ...]]:
     """What marks an object without being one of the decoded `regions`, as areas and points. Neither is an absence.
 
-    These are areas with no label or an unknown one, key points, open lines, and prompts whose suggestion was not
-    accepted. Where the label is not known it is empty.
+    These are areas with no label or an unknown one, key points, open lines, prompts whose suggestion was not
+    accepted, and predicted objects for which the editor had no room. Where the label is not known it is empty.
     """
     areas, points = [], []
     with well_formed("the annotation"):
@@ -65,6 +66,7 @@ def decode_unfinished(
             if spots and entries[0].get("is_positive", True):
                 x, y = to_pixels([(spot["x"], spot["y"]) for spot in spots], shape)[len(spots) // 2].tolist()
                 points.append(KeyPoint(label, min(max(x, 0), shape[1] - 1), min(max(y, 0), shape[0] - 1)))
+        areas += _still_not_shown(result, shape, regions)
     return tuple(areas), tuple(points)
 
 
@@ -122,6 +124,16 @@ def well_formed(what: str) -> Iterator[None]:
         yield
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise InputError(f"{what} has a malformed region ({type(error).__name__}: {error})") from error
+
+
+def _still_not_shown(result: Entries, shape: Shape, regions: Sequence[Region]) -> list[Region]:
+    """For each label, one area of the boxes that were left out of a crowd and in which nobody has drawn the object."""
+    areas: dict[str, Mask] = {}
+    layout = Layout(regions)
+    for box in not_shown(result, shape):
+        if box.mask and not any(_holds(box.mask, region.mask) for region in layout.near(box.mask)):
+            areas[box.label] = areas.get(box.label, box.mask) | box.mask
+    return [Region(label, mask) for label, mask in areas.items()]
 
 
 def _check_names(result: Entries, config: LabelConfig) -> None:

@@ -30,6 +30,9 @@ class Tool(StrEnum):
     RECTANGLE = "rectangle"
 
 
+PAINTED = (Tool.BRUSH, Tool.BITMASK)
+
+
 @dataclass(frozen=True)
 class Output:
     """How regions of one label are written."""
@@ -56,6 +59,8 @@ class LabelConfig:
     """Controls that only prompt the smart tools."""
     has_report: bool
     tag_names: frozenset[str]
+    overflow: Mapping[str, Output]
+    """By label: a polygon control that also offers it, for the regions past the editor's limit on painted ones."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -162,6 +167,7 @@ def parse_config(xml: str) -> LabelConfig:
         frozenset(control.name for control in controls if control.prompts_only),
         any(control.kind == "textarea" and control.name == REPORT_TAG for control in controls),
         frozenset(tag.name for tag in tags if tag.name),
+        _choose_overflow(controls, names),
     )
     Policy(tuple(output.label for output in outputs))  # refuses labels that differ only in case, and too many
     return config
@@ -199,6 +205,16 @@ def _choose_outputs(controls: list[_Tag]) -> list[Output]:
             if label_key(label["value"]) not in taken and not (tool is Tool.RECTANGLE and _prompts_for(taken, label))
         ]
     return outputs
+
+
+def _choose_overflow(controls: list[_Tag], names: Mapping[str, Output]) -> dict[str, Output]:
+    overflow: dict[str, Output] = {}
+    for tool, control, source in _drawing_controls(controls):
+        for label in source.labels if tool is Tool.POLYGON else ():
+            if (first := _find(names, label)) and first.tool in PAINTED:
+                beside = None if source is control else source.name
+                overflow.setdefault(first.label, Output(first.label, _stored(label), "", tool, control.name, beside))
+    return overflow
 
 
 def _drawing_controls(controls: list[_Tag]) -> Iterator[tuple[Tool, _Tag, _Tag]]:

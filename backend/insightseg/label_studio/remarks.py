@@ -8,6 +8,7 @@ from typing import Any
 from insightseg_core.data.regions import Suppression
 
 _MARK = "InsightSeg:"
+_UNKNOWN = "Not learned yet:"
 _OWN_KEY = "insightseg"
 _LONGEST_NOTE = 2_000
 _MOST_REASONS = 3
@@ -30,7 +31,12 @@ def left_out(suppressed: Iterable[Suppression], sentences: Mapping[str, str]) ->
 
 
 def to_draw(labels: Sequence[str]) -> list[str]:
-    return [f"Not learned yet: {', '.join(labels)}. Draw the first few, and predictions will follow."] if labels else []
+    return [f"{_UNKNOWN} {', '.join(labels)}. Draw the first few, and predictions will follow."] if labels else []
+
+
+def asks_to_draw(result: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether a prediction's report has the line of `to_draw`."""
+    return any(line.startswith(_UNKNOWN) for entry in result for line in entry["value"].get("text", ()))
 
 
 def regions_of(count: int, label: str) -> str:

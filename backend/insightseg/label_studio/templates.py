@@ -6,11 +6,14 @@ from typing import Any
 
 from lxml import etree
 
-from insightseg.label_studio.config import Tool
+from insightseg.label_studio.config import PAINTED, Tool, parse_config
 from insightseg_core.data.policy import Policy, label_key
 
 _PACKAGE = Path(__file__).parents[1]
 _COLOURS = ("#2F6FED", "#E6194B", "#2BA84A", "#F5C211", "#911EB4", "#00A6B8", "#F032E6", "#F58231", "#9A6324")
+_CROWD = "crowd"
+_HIDDEN_UNTIL_SELECTED = f".{_CROWD}:not(:has(.lsf-label_selected)) {{ display: none; }}"  # it repeats the labels
+_COPIED = ("value", "alias", "background")
 
 
 def template(labels: Sequence[str], control: str = Tool.BRUSH) -> str:
@@ -27,6 +30,24 @@ def with_labels(xml: str, labels: Sequence[str]) -> str:
     """A config with those of `labels` added that it lacks."""
     root = etree.fromstring(xml.strip().encode(), etree.XMLParser(resolve_entities=False))
     return _add_labels(root, root.xpath("//*[Label]"), labels)
+
+
+def with_polygons(xml: str) -> str:
+    """A config of painted regions with a polygon control too, which shows the crowds that the first cannot hold."""
+    config = parse_config(xml)
+    if config.overflow or _CROWD in config.tag_names or not any(o.tool in PAINTED for o in config.outputs.values()):
+        return xml
+    root = etree.fromstring(xml.strip().encode(), etree.XMLParser(resolve_entities=False))
+    painted = root.xpath("//*[Label]")[0]
+    view = etree.Element("View", className=_CROWD)
+    etree.SubElement(view, "Style").text = _HIDDEN_UNTIL_SELECTED
+    names = {"name": _CROWD, "toName": config.image_name}
+    polygons = etree.SubElement(view, "PolygonLabels", names, smart="false", strokeWidth="1", opacity="0.5")
+    for label in painted.iter("Label"):
+        etree.SubElement(polygons, "Label", {key: label.get(key) for key in _COPIED if label.get(key)})
+    painted.addnext(view)
+    etree.indent(root)
+    return str(etree.tostring(root, encoding="unicode"))
 
 
 def _add_labels(root: Any, holders: list[Any], labels: Sequence[str]) -> str:

@@ -15,19 +15,23 @@ from filelock import FileLock, Timeout
 
 from insightseg.label_studio import projects, wiring
 from insightseg.label_studio.client import LabelStudio
+from insightseg.label_studio.crowds import MAX_PAINTED
 from insightseg.label_studio.messages import Project, predict_reply, predict_request
+from insightseg.label_studio.results import Result
 from insightseg.label_studio.templates import template
 from insightseg.label_studio.wiring import Credentials
 from insightseg.launcher import instance
 from insightseg.launcher.children import Child, choose_port
 from insightseg.launcher.credentials import backend_credentials
-from insightseg.launcher.workspace import Workspace
+from insightseg.launcher.workspace import Workspace, make_room_for_crowds
 from insightseg.service.settings import ServiceSettings
 from insightseg.settings import Settings
 from insightseg.terminal import err, out, plain, print_error
 from insightseg_core.errors import InputError, InsightSegError
 from insightseg_core.guidelines.reading import read_guidelines
 from insightseg_core.memory.memory import check_name
+
+_TASKS_TO_JUDGE = 3  # whether a project has crowds; each adds a few seconds to the start, and with a VLM a paid call
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,10 @@ def run_studio(settings: Settings, request: StudioOptions) -> None:
         workspace.import_images(studio, project, plan.files)
         backend.wait_until_ready()
         connected = wiring.connect(studio, project.id, backend.url, memory, credentials)
-        _wait_for_models(studio, connected, backend, credentials)
+        ahead = 1 if project.control_chosen or settings.vlm else _TASKS_TO_JUDGE
+        results = _first_results(studio, connected, backend, credentials, ahead)
+        if not project.control_chosen and make_room_for_crowds(studio, connected, results):
+            err.print(f"Added a polygon control, for images with more than {MAX_PAINTED} objects")
 
         out.print(
             f"\nLabel Studio  {label_studio.url}/projects/{project.id}\n"
@@ -96,21 +103,27 @@ def run_studio(settings: Settings, request: StudioOptions) -> None:
             time.sleep(1)
 
 
-def _wait_for_models(studio: LabelStudio, project: Project, backend: Child, credentials: Credentials | None) -> None:
-    """Predict the first task here, because the editor would show it bare meanwhile, with no word of why."""
+def _first_results(
+    studio: LabelStudio, project: Project, backend: Child, credentials: Credentials | None, count: int
+) -> list[Result]:
+    """Predict the first tasks here, because the editor would show them bare meanwhile, with no word of why."""
     err.print("Loading the models. The first run downloads and converts them, which takes a few minutes")
     auth = ("insightseg", credentials.password) if credentials else None
+    results: list[Result] = []
     with httpx.Client(auth=auth, timeout=None, trust_env=False) as http:
-        for task in studio.upcoming(project.id, after=0, limit=1):
+        for task in studio.upcoming(project.id, after=0, limit=count):
             while True:
                 try:
                     reply = http.post(f"{backend.url}/predict", json=predict_request(project, task))
                 except httpx.TransportError as error:
                     raise InsightSegError(f"the backend stopped answering ({error}); see {backend.log}") from error
                 if reply.is_error:
-                    print_error(f"the first task has no prediction: {reply.json()['detail']}")
+                    print_error(f"{task.name} has no prediction: {reply.json()['detail']}")
+                    return results
                 if reply.json() != predict_reply([None]):
+                    results.append(reply.json()["results"][0]["result"])
                     break
+    return results
 
 
 def _own_command() -> list[str]:

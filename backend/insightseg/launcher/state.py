@@ -20,6 +20,8 @@ class Imported(BaseModel):
     labels: list[str]
     digests: set[str] = set()
     """Of the images imported so far. One whose task was deleted is not brought back."""
+    control_chosen: bool = False
+    """By the user, so no other is added."""
 
 
 class StudioState(BaseModel):

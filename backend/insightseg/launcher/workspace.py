@@ -8,7 +8,11 @@ from pathlib import Path
 from insightseg.label_studio import projects
 from insightseg.label_studio.client import LabelStudio
 from insightseg.label_studio.config import Tool, parse_config
-from insightseg.label_studio.templates import template, with_labels
+from insightseg.label_studio.crowds import has_record
+from insightseg.label_studio.messages import Project
+from insightseg.label_studio.remarks import asks_to_draw
+from insightseg.label_studio.results import Result
+from insightseg.label_studio.templates import template, with_labels, with_polygons
 from insightseg.launcher.photos import SAMPLE_LABELS, for_browser, write_samples
 from insightseg.launcher.state import Imported, StudioState
 from insightseg.terminal import progress, warn
@@ -68,6 +72,7 @@ class Workspace:
             title = f"InsightSeg: {plan.source.name}" + (f" ({control})" if control else "")
             created = projects.create_project(studio, title, template(plan.labels, control or Tool.BRUSH))
             project = Imported(id=created.id, source=str(plan.source), labels=list(plan.labels))
+        project.control_chosen |= control is not None
         others = (other for other in self.state.projects if other is not project and other.id in configs)
         self.state.projects = [*others, project]
         self.state.write(self._path)
@@ -90,6 +95,19 @@ class Workspace:
                         warn(f"{error}; it is left out")
         finally:
             self.state.write(self._path)
+
+
+def make_room_for_crowds(studio: LabelStudio, project: Project, results: Sequence[Result]) -> bool:
+    """Add a polygon control if these predictions met a crowd, or cannot tell since a label is not learned yet.
+
+    Only at a start: an editor that is open keeps its config, and would drop the regions of a control that it lacks.
+    """
+    if not any(has_record(result) or asks_to_draw(result) for result in results):
+        return False
+    config = with_polygons(project.label_config)
+    if config != project.label_config:
+        projects.set_label_config(studio, project.id, config)
+    return config != project.label_config
 
 
 def _tools(config: str) -> set[str]:

@@ -16,7 +16,7 @@ def studio(
     memory: Annotated[str | None, typer.Option(help="The memory to use. Default: one of the project's own.")] = None,
     control: Annotated[
         Literal["brush", "bitmask", "polygon", "rectangle"] | None,
-        typer.Option(help="How regions are drawn. Default: as last time, or brush."),
+        typer.Option(help="How regions are drawn. Default: as last time, or brush, with polygons for crowds."),
     ] = None,
     vlm: options.Vlm = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Label Studio's. Default: 8080 if free.")] = None,
