@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from insightseg.label_studio.annotations import decode
 from insightseg.label_studio.config import parse_config
-from insightseg.label_studio.results import MAX_PAINTED
+from insightseg.label_studio.crowds import MAX_PAINTED
 from insightseg.label_studio.templates import template
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.masks import Mask
@@ -18,7 +18,7 @@ from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from tests.browser import exports
 from tests.label_studio import configs
-from tests.support.fakes import BLUE, GREEN, PINK, RED, draw
+from tests.support.fakes import BLUE, GREEN, PINK, RED, YELLOW, draw
 from tests.support.label_studio import eventually, start_backend
 
 SHAPE = (200, 320)
@@ -65,16 +65,21 @@ def start(label_studio, backend, editor):
 
 
 @pytest.fixture
-def learned(backend):
-    """Wait for a project's one episode, and return its corrections."""
+def episode(backend):
+    """Wait for a project's one episode."""
     with closing(Database.in_folder(backend.log.parent / "home")) as database:
 
-        def learned(project):
+        def episode(project):
             memory = Memory(database, f"project-{project}")
             (key,) = eventually(memory.origins)
-            return memory.episode(key).corrections
+            return memory.episode(key)
 
-        yield learned
+        yield episode
+
+
+@pytest.fixture
+def learned(episode):
+    return lambda project: episode(project).corrections
 
 
 def boxes(*corners, shape=SHAPE):
@@ -168,6 +173,39 @@ def test_clicks_add_to_a_suggestion_and_an_alt_click_takes_away(start, editor, l
     assert region.label == "car"
     assert region.mask.iou(boxes(POSTER, CAR)) > 0.9
     assert {(c.kind, c.label) for c in learned(project)} == {(CorrectionKind.MISSED, "car")}
+
+
+def test_clicks_repair_a_predicted_mask_and_refine_a_box(start, editor, episode):
+    bag, load = (60, 60, 90, 100), (255, 20, 285, 80)
+    project, _ = start(new("brush"), draw((RED, WALKER), (YELLOW, bag), (GREEN, CART), (YELLOW, load), shape=SHAPE))
+    editor.regions.first.click()
+    editor.tool("eraser")
+    editor.drag((0.1, 0.65), (0.24, 0.65))
+    editor.smart_tool("key-point-tool")
+    with editor.prompting():  # no draft has the stroke yet
+        editor.click(centre(bag), alt=True, ctrl=True)
+    editor.accept()
+
+    editor.smart_tool("rectangle-tool")
+    with editor.prompting():
+        editor.drag((0.62, 0.05), (0.95, 0.5))
+    editor.smart_tool("key-point-tool")
+    with editor.prompting():
+        editor.click(centre(load), alt=True, ctrl=True)
+        editor.save_draft()
+    editor.page.wait_for_function("!Htx.awaitingSuggestions")
+    editor.accept()
+
+    regions = decode(editor.submit()["result"], parse_config(new("brush")), SHAPE)
+    learned = episode(project)
+    walker, cart = (next(r for r in regions if r.mask.overlap(boxes(xyxy))) for xyxy in (WALKER, CART))
+    served = next(r for r in learned.served.regions if r.id == walker.id)
+    assert served.mask.overlap(boxes(bag)) == boxes(bag).area
+    assert walker.mask.overlap(boxes(bag)) < 0.05 * boxes(bag).area
+    assert walker.mask.overlap(boxes((40, 129, 70, 131))) == 0, "the stroke was undone"
+    assert walker.mask.iou(boxes(WALKER) - boxes(bag)) > 0.9
+    assert cart.mask.iou(boxes(CART) - boxes(load)) > 0.9
+    assert any(c.kind is CorrectionKind.PART_ERASED and c.mask.iou(boxes(bag)) > 0.9 for c in learned.corrections)
 
 
 @pytest.mark.parametrize(
@@ -264,13 +302,18 @@ def test_masks_lie_on_the_object_in_all_eight_exif_orientations(start, editor):
         assert_drawn(editor, Mask.from_dense(np.abs(seen - RED).max(axis=2) < 40))
 
 
-def test_a_crowd_stays_within_the_region_limit_and_no_masks_overlap(start, editor):
+def test_a_crowd_stays_within_the_limit_and_what_is_not_shown_is_no_absence(start, editor, episode, label_studio):
     crowd = [(x, y, x + 24, y + 24) for x in range(8, 260, 32) for y in range(8, 190, 36)][:30]
     config = template(LABELS)
-    start(config, draw(*((RED, xyxy) for xyxy in crowd), (BLUE, (20, 20, 52, 52)), shape=SHAPE))
-    expect(editor.page.get_by_text("regions were merged into one")).to_be_visible()
-    assert_drawn(editor, boxes(*crowd, (20, 20, 52, 52)))
+    project, tasks = start(config, draw(*((RED, xyxy) for xyxy in crowd), (BLUE, (20, 20, 52, 52)), shape=SHAPE))
+    expect(editor.page.get_by_text("Found but not shown: 7 person regions")).to_be_visible()
+    *_, stored = label_studio.client.task(project, tasks[0]).predictions
+    assert_drawn(editor, Mask.union(SHAPE, (r.mask for r in decode(stored.result, parse_config(config), SHAPE))))
 
     regions = decode(editor.submit()["result"], parse_config(config), SHAPE)
-    assert len(regions) == MAX_PAINTED
-    assert sum(region.mask.area for region in regions) == Mask.union(SHAPE, (r.mask for r in regions)).area
+    shown = Mask.union(SHAPE, (region.mask for region in regions))
+    assert [len(region.mask.pieces()) for region in regions] == [1] * MAX_PAINTED
+    assert sum(region.mask.area for region in regions) == shown.area
+    learned = episode(project)
+    assert learned.corrections == ()
+    assert Mask.union(SHAPE, [shown, *(r.mask for r in learned.ignored)]).iou(boxes(*crowd, (20, 20, 52, 52))) > 0.9

@@ -130,9 +130,9 @@ def test_a_negative_label_joins_the_points_of_its_class_in_the_draft():
     assert prompt == Prompt("2", None, ((100, 100, True), (200, 20, False)))
 
 
-@pytest.mark.parametrize("context", [[], [point("a", 1, 1, "red", positive=False)]])
-def test_nothing_to_segment(context):
-    assert prompt_of(SAM, context) is None
+def test_no_points_are_no_prompt_but_a_negative_one_is():
+    assert prompt_of(SAM, []) is None
+    assert prompt_of(SAM, [point("a", 1, 1, "red", positive=False)]) == Prompt("red", None, ((4, 2, False),))
 
 
 @pytest.mark.parametrize("positive", [True, False])

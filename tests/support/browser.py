@@ -105,11 +105,17 @@ class Editor:
     def accept(self):
         self.page.get_by_test_id("bottombar-accept-suggestions-button").click()
 
-    def click(self, position, alt=False):
-        if alt:
-            self.page.keyboard.down("Alt")
+    def click(self, position, alt=False, ctrl=False):
+        keys = ["Alt"] * alt + ["Control"] * ctrl
+        for key in keys:
+            self.page.keyboard.down(key)
         self.page.mouse.click(*self._on_screen(position))
-        self.page.keyboard.up("Alt")
+        for key in keys:
+            self.page.keyboard.up(key)
+
+    def save_draft(self):
+        """Now, as the editor would within five seconds."""
+        self.page.evaluate("Htx.annotationStore.selected.saveDraftImmediately()")
 
     def drag(self, start, *path):
         self.page.mouse.move(*self._on_screen(start))

@@ -102,6 +102,10 @@ class LabelStudio(Session):
         except NotFoundError:
             return None
 
+    def drafts(self, task: int) -> list[dict[str, Any]]:
+        """Everyone's."""
+        return list(self._get(f"/api/tasks/{task}/drafts", f"task {task}"))
+
     def email_of(self, teacher: str) -> str:
         """Of the user whom `Annotation.teacher` stands for."""
         return str(self.call("GET", f"/api/users/{teacher.removeprefix(TEACHER_PREFIX)}/").get("email") or "")

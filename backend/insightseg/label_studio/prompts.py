@@ -1,23 +1,20 @@
-"""Smart tools: the clicks and boxes that the editor sends, and the suggestion that answers them."""
+"""Smart tools: the clicks and boxes that the editor sends."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from insightseg.label_studio.annotations import Entries, group_by_region, stored_labels, well_formed
 from insightseg.label_studio.config import LabelConfig
 from insightseg.label_studio.messages import PredictRequest
-from insightseg.label_studio.results import Encoded, encode
-from insightseg.label_studio.shapes import has_area, read_mask, to_pixels
+from insightseg.label_studio.shapes import has_area, is_rectangle, read_mask, to_pixels
+from insightseg_core.agents.local.clicks import Point
 from insightseg_core.data.limits import check_regions
 from insightseg_core.data.masks import Box, Mask, Shape
 from insightseg_core.data.policy import label_key
-from insightseg_core.data.regions import Prediction, Region
+from insightseg_core.data.regions import Prediction
 
 _SAME_OBJECT = 0.5  # IoU of boxes, as detection benchmarks match objects
-
-Point = tuple[float, float, bool]
-"""x and y in pixels, and whether the object is there."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +23,14 @@ class Prompt:
     """None if it names none. Beside a `…Labels` tag, the editor lets go of the label when a smart tool is chosen."""
     box: Box | None
     points: tuple[Point, ...]
+    id: str = field(default="", compare=False)
+    """Of its box or first point. A draft that has it was saved after the prompt began."""
+    has_active_label: bool = field(default=False, compare=False)
+    """The editor gave it the active label of another control. That is also the only sign of a selected region."""
 
 
 def read_prompt(request: PredictRequest, config: LabelConfig, shape: Shape) -> Prompt | None:
-    """None if nothing says where an object is, as when the last point has just been deleted."""
+    """None if there is no point or box, as when the last point has just been deleted."""
     with well_formed("the smart tool's prompt"):
         groups = group_by_region(request.context, config)
         check_regions(len(groups), "the smart tool's prompt")
@@ -37,17 +38,31 @@ def read_prompt(request: PredictRequest, config: LabelConfig, shape: Shape) -> P
             return None
         label = _label(groups[-1], config)
         points = _points(groups, config, shape)
-        areas = [group[0]["value"] for group in groups if has_area(group[0]["value"])]
-        area = read_mask(areas[-1], shape) if areas else None
+        areas = [group[0] for group in groups if has_area(group[0]["value"])]
+        area = read_mask(areas[-1]["value"], shape) if areas else None
         if points and not any(positive for *_, positive in points):
             # The editor sends the points of one label at a time. Where negative points have a label of their own,
             # the positive ones are only in the draft.
             earlier = group_by_region([entry for entry in _drafted(request) if "is_positive" in entry], config)
             same = [group for group in earlier if _label(group, config) == label]
             points = [point for point in _points(same, config, shape) if point[2]] + points
-    if not area and not any(positive for *_, positive in points):
+    if not area and not points:
         return None
-    return Prompt(label, area.xyxy if area else None, tuple(points))
+    identity = str((areas[-1] if areas else groups[0][0]).get("id", ""))
+    active = stored_labels([entry for entry in groups[-1] if entry.get("type") != "keypointlabels"])
+    return Prompt(label, area.xyxy if area else None, tuple(points), identity, bool(active))
+
+
+def waiting_box(result: Entries, config: LabelConfig, shape: Shape) -> Prompt | None:
+    """The last smart box in a draft. Accepting or rejecting its suggestion would have removed it."""
+    drawing = {output.control for output in config.outputs.values()}
+    with well_formed("the draft"):
+        for group in reversed(group_by_region(result, config)):
+            value = group[0]["value"]
+            if is_rectangle(value) and group[0].get("from_name") not in drawing:
+                box = read_mask(value, shape)
+                return Prompt(_label(group, config), box.xyxy, ()) if box else None
+    return None
 
 
 def guess_label(mask: Mask, shown: Prediction | None, request: PredictRequest, config: LabelConfig) -> str | None:
@@ -63,11 +78,6 @@ def guess_label(mask: Mask, shown: Prediction | None, request: PredictRequest, c
         return max(alike)[1]
     with well_formed("the draft"):
         return _label([entry for entry in reversed(_drafted(request)) if entry.get("origin") == "manual"], config)
-
-
-def suggest(prompt: Prompt, mask: Mask, config: LabelConfig, id_prefix: str) -> Encoded:
-    """Give each suggestion a new `id_prefix`: one whose id is in use replaces that region when it is accepted."""
-    return encode(Prediction(mask.shape, (Region(prompt.label or config.labels[0], mask),)), config, id_prefix)
 
 
 def _drafted(request: PredictRequest) -> Entries:

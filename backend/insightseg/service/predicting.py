@@ -2,22 +2,30 @@
 
 import hashlib
 import json
-import secrets
 import time
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
+from insightseg.label_studio.annotations import Entries
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import PredictRequest, Task, prediction_entry
-from insightseg.label_studio.prompts import guess_label, read_prompt, suggest
+from insightseg.label_studio.prompts import guess_label, read_prompt
 from insightseg.label_studio.results import Encoded, encode
+from insightseg.label_studio.screen import Screen, draft_with, last_saved, read_screen
+from insightseg.service import autosave
 from insightseg.service.context import ServiceContext, policy_of
 from insightseg.service.gate import Lane
 from insightseg.service.projects import ProjectRecord
 from insightseg.service.served import Grade, Served, newest_own
+from insightseg.service.smart_tools import SmartTools
+from insightseg_core.agents.local.clicks import Point, lies_on
+from insightseg_core.data.arrays import Floats
 from insightseg_core.data.images import Picture
+from insightseg_core.data.masks import Box, Mask
 from insightseg_core.data.policy import label_key
 from insightseg_core.data.regions import Prediction, Usage
+from insightseg_core.errors import InputError
 from insightseg_core.memory.model import Snapshot
 from insightseg_core.models.objects import ASKED
 
@@ -48,7 +56,7 @@ def draft(
     if project.lessons is None:
         context.settle(project)
     if previous and not redo and previous.grade > grade and _still_fits(previous, picture, policy.labels):
-        prediction, grade = previous.shown, previous.grade
+        prediction, grade = previous.source or previous.shown, previous.grade
     else:
         with context.gate.slot(lane):
             engine = context.engine
@@ -69,11 +77,12 @@ def draft(
         if grade is Grade.LOCAL and name not in found and _is_unknown(context, snapshot, name)
     ]
     encoded = encode(prediction, config, identity, sentences, unknown)
-    record = Served(identity, picture.digest, grade, encoded.shown, project.version)
+    source = prediction if grade > Grade.LOCAL else None
+    record = Served(identity, picture.digest, grade, encoded.shown, project.version, source)
     if previous is None or not previous.looks_like(record):
         return Draft(encoded, record, is_current=False)
     # Neither this version nor, if it found nothing to change, the Supervisor need be asked again.
-    context.served.store(project.key, task.id, replace(previous, grade=grade, version=project.version))
+    context.served.store(project.key, task.id, replace(previous, grade=grade, version=project.version, source=source))
     return Draft(encoded, record, is_current=True)
 
 
@@ -87,17 +96,65 @@ def answer_click(
     context: ServiceContext, project: ProjectRecord, task: Task, request: PredictRequest
 ) -> dict[str, Any]:
     """A suggestion is not stored: memory did not predict it, so an object added with it still counts as missed."""
-    config = parse_config(project.config)
+    config, started = parse_config(project.config), time.monotonic()
     picture = context.open_images.picture(task, config, reuse=True)
     prompt = read_prompt(request, config, picture.shape)
     if prompt is None:
         return prediction_entry(Encoded([], Prediction(picture.shape)), project.announced)
-    with context.gate.slot(Lane.CLICK):
-        mask = context.engine.segment(picture, box=prompt.box, points=prompt.points)
-    if prompt.label is None and mask:
-        served = context.served.latest(project.key, task.id, time.time())
-        prompt = replace(prompt, label=guess_label(mask, served.shown if served else None, request, config))
-    return prediction_entry(suggest(prompt, mask, config, f"smart_{secrets.token_hex(5)}"), project.announced)
+
+    @cache
+    def segment(label: str | None, box: Box | None, points: tuple[Point, ...]) -> Mask:
+        with context.gate.slot(Lane.CLICK):
+            return context.engine.segment(picture, box=box, points=points)
+
+    def patches() -> Floats:
+        with context.gate.slot(Lane.CLICK):
+            return context.engine.perception.fine_patches(picture)
+
+    def guess(mask: Mask) -> str | None:
+        return guess_label(mask, _shown(context, project, task, picture), request, config)
+
+    tools = SmartTools(prompt, config, picture, segment, patches, guess)
+    answer = _answer_on_screen(context, project, task, tools, started) or tools.alone()
+    suggested = answer.shown.regions[0].mask.xyxy if answer.shown.regions else None
+    autosave.remember(project.key, task.id, autosave.Recent(prompt.box, suggested))
+    return prediction_entry(answer, project.announced)
+
+
+def _answer_on_screen(
+    context: ServiceContext, project: ProjectRecord, task: Task, tools: SmartTools, started: float
+) -> Encoded | None:
+    """Try the prompt on what was last saved. If that matters, wait for the editor's next draft, and try again."""
+    prompt, config, picture = tools.prompt, tools.config, tools.picture
+    if (current := draft_with(prompt, task.drafts)) is not None:
+        return tools.on(_screen(current, tools))
+    if (saved := last_saved(task)) is not None:
+        screen = _screen(saved, tools)
+    else:
+        shown = _shown(context, project, task, picture)
+        screen = Screen(tuple(r for r in shown.regions if r.label in config.outputs) if shown else ())
+    answer = tools.on(screen)
+    if answer is None and not tools.expects_more(autosave.recall(project.key, task.id)):
+        return None
+    studio = context.studio_of(project)
+    if studio and (current := autosave.wait_for_draft(studio, task.id, prompt, started, context.stopping)) is not None:
+        return tools.on(_screen(current, tools))
+    # Nothing says that the region is still there, and a lone click on a deleted one is how it is drawn again.
+    lone = len(prompt.points) == 1 and prompt.points[0][2] and not screen.box
+    return None if lone and any(lies_on(prompt.points[0], region.mask) for region in screen.regions) else answer
+
+
+def _screen(result: Entries, tools: SmartTools) -> Screen:
+    """A region that cannot be read must not keep the annotator from adding others."""
+    try:
+        return read_screen(result, tools.prompt, tools.config, tools.picture.shape)
+    except InputError:
+        return Screen()
+
+
+def _shown(context: ServiceContext, project: ProjectRecord, task: Task, picture: Picture) -> Prediction | None:
+    served = context.served.latest(project.key, task.id, time.time())
+    return served.shown if served and served.image == picture.digest else None
 
 
 def _is_unknown(context: ServiceContext, snapshot: Snapshot, label: str) -> bool:

@@ -35,6 +35,8 @@ class Served:
     shown: Prediction
     version: str = ""
     """The latest model version that is known to give these masks."""
+    source: Prediction | None = None
+    """What a VLM's prediction was before it was fitted to the editor. It is served again, since it cost money."""
 
     def looks_like(self, other: "Served") -> bool:
         mine, theirs = self.shown.regions, other.shown.regions
@@ -64,9 +66,10 @@ class ServedPredictions:
             grade, version = connection.execute(known).first() or (None, None)
         if grade is not None and grade >= record.grade and version == record.version:
             return
+        source = {"source": record.source.to_json()} if record.source else {}
         values = {
             "grade": max(record.grade, grade or 0),
-            "prediction": {**record.shown.to_json(), "version": record.version},
+            "prediction": {**record.shown.to_json(), "version": record.version, **source},
         }
         row = {"id": record.id, "project": project, "task": task, "image": record.image, "time": time.time()}
         insert = self._database.insert(served).values(**row, **values, regions=len(record.shown.regions))
@@ -104,7 +107,8 @@ class ServedPredictions:
         if row is None:
             return None
         shown = Prediction.from_json(row.prediction)
-        return Served(row.id, row.image, Grade(row.grade), shown, row.prediction.get("version", ""))
+        source = Prediction.from_json(row.prediction["source"]) if "source" in row.prediction else None
+        return Served(row.id, row.image, Grade(row.grade), shown, row.prediction.get("version", ""), source)
 
 
 def _of(project: str, task: int) -> Select[Any]:
