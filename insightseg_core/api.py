@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from insightseg_core.data.corrections import Correction
@@ -28,6 +28,7 @@ class Labeller:
     engine: Engine
     memory: Memory
     policy: Policy
+    _just_learned: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     @classmethod
     def open(
@@ -39,7 +40,11 @@ class Labeller:
         return cls(Engine(settings.perception()), Memory(database, memory), policy)
 
     def predict(self, image: Picture | Path | str) -> Prediction:
+        """Trains adapters first if they are due, unless a single correction has just been made."""
         self.engine.update(self.memory)
+        if len(self._just_learned) != 1:
+            self.engine.adapt(self.memory)
+        self._just_learned.clear()
         return self.engine.predict(_picture(image), self.policy, self.memory)
 
     def learn(
@@ -58,6 +63,7 @@ class Labeller:
             Origin("", time.time(), task=picture.name), picture, self.policy, tuple(regions), served
         )
         episode = teach(self.engine, self.memory, submission)
+        self._just_learned.add(picture.digest)
         return episode.corrections if episode else ()
 
     def insights(self) -> tuple[Insight, ...]:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
+from insightseg_core.agents.adapting import train_adapters
 from insightseg_core.agents.deriving import derive, derive_outdated
 from insightseg_core.agents.local.lessons import draw_lessons
+from insightseg_core.agents.local.prompted import PromptAnswerer
 from insightseg_core.agents.local.worker import LocalWorker
 from insightseg_core.agents.local.zooming import Points, answer_prompt
 from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
@@ -29,6 +32,7 @@ from insightseg_core.memory.fits import Fits
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Learned, Snapshot
 from insightseg_core.memory.recall import RecallMode, Recollection
+from insightseg_core.memory.snapshots import MemoryView
 from insightseg_core.models.catalogue import image_version, thresholds_for
 from insightseg_core.models.key_points import objects_at_points
 from insightseg_core.models.perception import Perception
@@ -50,6 +54,7 @@ class Engine:
     ) -> None:
         self.perception = perception
         self._local = LocalWorker(perception)
+        self._answerer = PromptAnswerer(perception)
         self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
         self._fits = Fits(perception.cache, sources)
 
@@ -92,17 +97,30 @@ class Engine:
         *,
         box: Box | None = None,
         points: Points = (),
-        memory: Memory | None = None,
+        label: str | None = None,
         policy: Policy | None = None,
+        memory: Memory | None = None,
     ) -> Mask:
         """The object in a box, or at points that are inside (True) or outside it.
 
-        A memory, with the project's policy, says whether a large image's objects are small enough for tiles.
+        With a memory and a label of the policy, or ANY_LABEL, it is drawn as the team draws. The memory also says
+        whether a large image's objects are small enough for tiles.
         """
         if box is None and not points:
             raise InputError(f"{picture.name}: give a box or at least one point")
-        across = self.fit(memory, policy).tiling.across(picture) if memory and policy and picture.file else 1
-        return answer_prompt(self._prompted, picture, box, points, across)
+        if memory is None or policy is None:
+            return answer_prompt(self._answerer.plain_mask, picture, box, points)
+
+        def first_pass(seen: Picture) -> Prediction:
+            recalled = self._recall(seen, policy, memory)
+            return recalled.fit.conventions.arrange(self._local.propose(seen, recalled.policy, recalled))
+
+        view = memory.view()
+        name = label and view.controls.present_names((policy.find(label) or label,), time.time())[0]
+        across = self.fit(memory, policy).tiling.across(picture) if picture.file else 1
+        return answer_prompt(
+            partial(self._answerer.mask, self._usable(view), name, first_pass), picture, box, points, across
+        )
 
     def embed(self, picture: Picture) -> None:
         """Do the slow half of `segment` now."""
@@ -157,6 +175,15 @@ class Engine:
         for _ in derive_outdated(self.perception, memory):
             pass
 
+    def adapting(self, memory: Memory) -> Iterator[None]:
+        """Train the memory's adapters if they are due, which takes minutes on a CPU. Yields several times a second."""
+        return train_adapters(self.perception, memory, self._local.prior)
+
+    def adapt(self, memory: Memory) -> None:
+        """All of `adapting`."""
+        for _ in self.adapting(memory):
+            pass
+
     def fit(self, memory: Memory, policy: Policy) -> Fit:
         """What the memory knows of these labels. It is kept, so the next prediction does not wait for it."""
         return self._consult(memory, policy)[2]
@@ -164,9 +191,6 @@ class Engine:
     def warm(self, memory: Memory, policy: Policy) -> None:
         """Fit the memory, and load the models that it needs."""
         self.perception.prepare(self.fit(memory, policy).detector.classes(()))
-
-    def _prompted(self, picture: Picture, box: Box | None, points: Points) -> Mask:
-        return self.perception.outliner(picture).prompted(box, points)
 
     def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
         """At the picture's working resolution, or in its detail if it was seen in tiles."""
@@ -197,13 +221,15 @@ class Engine:
         """A memory's snapshot if these models can use it, the policy under its labels' present names, and the fit."""
         view = memory.view() if memory else None
         controls = view.controls if view else Controls()
-        usable = view is not None and view.snapshot.image_version == image_version(self.perception.encoder)
-        snapshot = view.snapshot if view and usable else None
+        snapshot = self._usable(view) if view else None
         policy = policy.renamed(controls.present_names(policy.labels, time.time()))
         priors = {
             label: self._local.prior(policy, label, controls.former_names(label)) for label in sorted(policy.labels)
         }
         return snapshot, policy, self._fits.of(memory.name if memory else "", snapshot, priors)
+
+    def _usable(self, view: MemoryView) -> Snapshot | None:
+        return view.snapshot if view.snapshot.image_version == image_version(self.perception.encoder) else None
 
     def _derive(self, episode: Episode) -> Learned:
         learned = derive(self.perception, episode, {}, analysed=True)

@@ -59,6 +59,7 @@ class EngineSettings(Environment):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     runtime: Literal["auto", "torch"] = "auto"
     """`auto` runs on OpenVINO on a CPU; `torch` is the plain float32 path."""
+    train_adapters: bool = True
 
     @field_validator("home", *vars(_DEFAULT), mode="before")
     @classmethod
@@ -78,4 +79,5 @@ class EngineSettings(Environment):
     def perception(self) -> "Perception":
         from insightseg_core.models.perception import Perception
 
-        return Perception.load(self.home, self.models, self.device, self.runtime, self.cache_mb << 20)
+        size = self.cache_mb << 20
+        return Perception.load(self.home, self.models, self.device, self.runtime, size, adapts=self.train_adapters)

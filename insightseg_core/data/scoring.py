@@ -47,6 +47,9 @@ class ScoreSums(NamedTuple):
     """Solid blobs to add to or erase from regions that are otherwise right."""
     merged: float = 0
     """True regions to split off a predicted region that covers several."""
+    objects: float = 0
+    actions: float = 0
+    """Deletions and clicks. `score_image` leaves both at 0, since counting clicks takes the segmenter."""
 
 
 def score_image(
@@ -83,7 +86,7 @@ def measures(sums: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
     """Figures from summed tallies, whose fields are the last axis. A mean over nothing is NaN.
 
     `giou`, `dice`, `precision` and `recall` are means over pairs and `ciou` pools pixels, all in percent. `fixes` is
-    the sum of the `EDITS`, per image.
+    the sum of the `EDITS`, per image, and `actions` is per true object.
     """
     total = dict(zip(ScoreSums._fields, np.moveaxis(sums, -1, 0), strict=True))
     with np.errstate(invalid="ignore"):
@@ -94,6 +97,7 @@ def measures(sums: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
             "recall": 100 * total["recall"] / total["true_pairs"],
             "dice": 100 * total["dice"] / total["pairs"],
             "fixes": sum(total[kind] for kind in EDITS) / total["images"],
+            "actions": total["actions"] / np.where(total["objects"], total["objects"], np.nan),
             **{kind: total[kind] / total["images"] for kind in EDITS},
         }
 

@@ -13,13 +13,18 @@ from typing import Literal
 
 import numpy as np
 
+from insightseg_core.data.clicking import Point
 from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.data.insights import Insight
+from insightseg_core.data.masks import Mask
 from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.data.regions import Prediction
 from insightseg_core.data.scoring import ScoreSums, comparable, score_image
 from insightseg_core.errors import InputError
+from insightseg_core.evaluation.actions import Click, count_actions
 from insightseg_core.formats.labelled import Example, Truth
+from insightseg_core.learning.adapters.model import Adapters
+from insightseg_core.memory.adapters import Basis, save_adapters
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.recall import RecallMode
@@ -87,15 +92,23 @@ def replay(
 ) -> Replay:
     """Each image is predicted and scored before its labels reach the memory, and each run starts from an empty one.
 
+    Adapters are trained once for each order, halfway through, and serve both kinds of recall.
     Each step runs inside `guard(name)`. If that swallows an error, the image is left out of every arm's figures.
     """
     generator = np.random.default_rng(plan.seed)
     orders = [generator.permutation(len(examples)).tolist() for _ in range(plan.shuffles)]
     usable = set(range(len(examples)))
 
+    trained: dict[tuple[int, ...], Adapters] = {}
+
     def run(order: Sequence[int], memory: Memory | None, recall: RecallMode) -> dict[int, Step]:
         steps = {}
-        for index in order:
+        for position, index in enumerate(order):
+            if memory and position == len(order) // 2:
+                if tuple(order) not in trained:
+                    engine.adapt(memory)
+                    trained[tuple(order)] = memory.snapshot().adapters
+                save_adapters(memory.database, memory.name, Basis.fixed(memory.snapshot()), trained[tuple(order)])
             if index in usable:
                 with guard(examples[index].name):
                     steps[index] = _step(engine, examples[index], policy, plan, memory, recall)
@@ -136,14 +149,20 @@ def _step(
     else:
         first = final = engine.predict(picture, policy, memory, recall=recall)
         passes = 1
+
+    def click(label: str, points: Sequence[Point]) -> Mask:
+        return engine.segment(picture, points=points, label=label, policy=policy, memory=memory)
+
+    first_sums = _score(first, truth, click)
+    final_sums = _score(final, truth, click) if plan.refine else first_sums
     if memory and not plan.unattended and (asked := truth.asked(policy)):
         # A person's episode outranks the Supervisor's on its image, so it must hold all that the first pass got wrong.
         origin = Origin(picture.digest, time.time(), example.teacher, task=example.name)
         engine.learn(
             Submission(origin, picture, asked, truth.regions, first, truth.under(asked).ignored, truth.points), memory
         )
-    tally, boxed = _score(first, truth), any(region.box_only for region in truth.regions)
-    return Step(tally, _score(final, truth) if plan.refine else tally, passes, boxed, json.dumps(first.to_json()))
+    boxed = any(region.box_only for region in truth.regions)
+    return Step(first_sums, final_sums, passes, boxed, json.dumps(first.to_json()))
 
 
 @contextmanager
@@ -155,10 +174,12 @@ def _throwaway_memory() -> Iterator[Memory]:
         yield Memory(store, MEMORY_NAME)
 
 
-def _score(prediction: Prediction, truth: Truth) -> ScoreSums:
+def _score(prediction: Prediction, truth: Truth, click: Click) -> ScoreSums:
     """What lies under a bare key point, or has a label that was not on offer, is neither right nor wrong."""
     bare = [point for point in truth.points if not any(point.lies_on(region.mask) for region in truth.regions)]
     unjudged = (
         r for r in prediction.regions if label_key(r.label) in truth.unasked or any(p.lies_on(r.mask) for p in bare)
     )
-    return score_image(prediction.shape, *comparable(truth.regions, prediction.regions), (*truth.ignored, *unjudged))
+    sides = *comparable(truth.regions, prediction.regions), (*truth.ignored, *unjudged)
+    sums = score_image(prediction.shape, *sides)
+    return sums._replace(objects=len(truth.regions), actions=count_actions(click, *sides))

@@ -23,6 +23,7 @@ from insightseg_core.formats.labelled import Truth
 
 ARMS = {"none": "No memory", "cls": "Recall by whole image", "patch": "Recall by patch"}
 MEASURES = {
+    "actions": "Actions per object",
     "giou": "gIoU",
     "ciou": "cIoU",
     "precision": "Precision",
@@ -37,7 +38,7 @@ SECTIONS = {
     "final_pass": "After the Supervisor's passes",
 }
 
-_COUNTS = frozenset({"fixes", "passes", "missed", "false", "parts", "merged"})
+_COUNTS = frozenset({"actions", "fixes", "passes", "missed", "false", "parts", "merged"})
 _LINES = {"none": ("#7a8594", "--"), "cls": ("#e0952b", "-."), "patch": ("#2457d6", "-")}
 _VERDICTS = ("to erase", "to add", "not counted", "right")  # in the order of the overlay's red, blue, yellow and green
 _GAINS, _LOSSES = 4, 2

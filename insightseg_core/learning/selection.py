@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from insightseg_core.data.regions import Prediction
 from insightseg_core.learning.conventions import Conventions
@@ -19,7 +20,9 @@ from insightseg_core.learning.training import TrainingSet
 SOURCES: tuple[type[RegionSource], ...] = (PixelSource,)
 """Those that may replace the detector or fill in beside it, in the order in which they are tried."""
 
-_GOOD_IOU = 0.5  # above it, no further source is tried
+_S = TypeVar("_S", bound=RegionSource)
+
+_GOOD_IOU, _GOOD_OPEN_IOU = 0.5, 0.85  # above it, no further source is tried: after the detector, and the open one
 _EPISODES_TO_DOUBT = 5  # that show a label, before a detector which was trained on it can be found wanting
 _EPISODES_TO_COMPARE = 3  # with fewer, a held-out IoU flatters
 _MARGIN = 0.3  # of IoU, divided by the root of the episodes: by so much a source must win to replace another
@@ -49,13 +52,19 @@ class Fit:
         assert isinstance(self.sources[0], DetectorSource)
         return self.sources[0]
 
+    def source(self, kind: type[_S]) -> _S | None:
+        """The source of a kind, if it was tried for any label, whether or not it was chosen."""
+        return next((source for source in self.sources if isinstance(source, kind)), None)
+
     def chosen_for(self, label: str) -> list[RegionSource]:
         return [source for source, labels in zip(self.sources, self.labels, strict=True) if label in labels]
 
     def predict(self, query: Query, labels: Sequence[str]) -> Prediction:
-        found = Findings()
+        found, pixels = Findings(), self.source(PixelSource)
+        by_head = {label for label in (pixels.shapes if pixels else ()) if query.adapters.use(label).head}
         for source, own in zip(self.sources, self.labels, strict=True):
-            found += source.find(query, [label for label in labels if label in own], found)
+            chosen = by_head.union(own) if source is pixels else set(own) - by_head
+            found += source.find(query, [label for label in labels if label in chosen], found)
         found = within_reach(found, self.reaches)
         unseen = set(labels) - found.sure_of_absence - {region.label for region in found.regions}
         edits = found.expected_errors + len(unseen) + _OUTLINE_EDITS * len(found.regions)
@@ -86,7 +95,9 @@ def fit_sources(training: TrainingSet, digest: str = "", others: Sequence[type[R
 
 def _is_wanting(training: TrainingSet, label: str, score: HeldOut) -> bool:
     """Whether another source is worth fitting: the best does poorly, and annotators have added what it missed."""
-    if score.iou >= _GOOD_IOU or not training.has_active(label, ADDS):
+    if score.iou >= (_GOOD_OPEN_IOU if training.priors[label].is_unknown else _GOOD_IOU) or not training.has_active(
+        label, ADDS
+    ):
         return False
     shown = sum(episode.shows(label) for episode in training.recent(label))
     return training.priors[label].is_unknown or shown >= _EPISODES_TO_DOUBT

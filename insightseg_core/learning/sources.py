@@ -15,6 +15,7 @@ from insightseg_core.data.boxes import stack
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.images import Picture
 from insightseg_core.data.regions import Region, Suppression
+from insightseg_core.learning.adapters.model import Adapters
 from insightseg_core.learning.training import EpisodeEvidence, TrainingSet
 from insightseg_core.models.perception import Perception
 
@@ -48,6 +49,7 @@ class Query:
     perception: Perception
     recalled: Callable[[str, Collection[CorrectionKind]], Sequence[str]]
     """The ids of the active insights of some kinds about a label that the image recalls, best first."""
+    adapters: Adapters = field(default_factory=Adapters)
 
     def credit(self, label: str, kinds: Collection[CorrectionKind], preferred: str = "") -> tuple[str, ...]:
         """The insight to name for a change: `preferred` if recalled, or else the best. If empty, change nothing."""

@@ -99,8 +99,12 @@ class TrainingSet:
     def insights_on(self, label: str) -> list[Insight]:
         return [insight for insight in self.insights if insight.concerns(label)]
 
+    def active(self, label: str, kinds: Collection[CorrectionKind]) -> list[str]:
+        """The ids of the active insights of some kinds about a label."""
+        return [it.id for it in self.insights_on(label) if it.state is InsightState.ACTIVE and it.kind in kinds]
+
     def has_active(self, label: str, kinds: Collection[CorrectionKind]) -> bool:
-        return any(it.state is InsightState.ACTIVE and it.kind in kinds for it in self.insights_on(label))
+        return bool(self.active(label, kinds))
 
     def pixel_sample(self, labels: Sequence[str], *, with_empty: bool) -> list[tuple[EpisodeEvidence, PixelEvidence]]:
         """A bounded sample of the episodes that show one of the labels, and if asked of those that do not."""

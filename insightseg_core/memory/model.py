@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from insightseg_core.data.arrays import Arrays
 from insightseg_core.data.insights import CountedEpisode, Insight, InsightState, Lesson
+from insightseg_core.learning.adapters.model import Adapters
 from insightseg_core.learning.evidence import PixelEvidence, RegionEvidence, name_hash
 from insightseg_core.learning.training import EpisodeEvidence, LabelPrior, TrainingSet
 
@@ -44,6 +45,9 @@ class Snapshot:
     regions: Callable[[CountedEpisode], RegionEvidence | None]
     pixels: Callable[[CountedEpisode], PixelEvidence | None]
     """Like `regions`, an episode's evidence, or None if it has been retracted since."""
+    adapters: Adapters = field(default_factory=Adapters)
+    adapters_id: str = ""
+    """Empty, like `adapters`, until some are trained, and after anything that they were trained on is taken back."""
 
     def training_set(self, priors: Mapping[str, LabelPrior]) -> TrainingSet:
         """What was served or edited under an insight that is not active weighs nothing."""

@@ -13,6 +13,7 @@ from insightseg_core.data.arrays import Floats
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.insights import Insight, InsightState
 from insightseg_core.data.policy import Policy
+from insightseg_core.learning.adapters.model import Adapters
 from insightseg_core.learning.nearest import Nearest
 from insightseg_core.learning.selection import Fit
 from insightseg_core.memory.model import Snapshot
@@ -36,6 +37,10 @@ class Recollection:
     mode: RecallMode
     grid: Callable[[], PatchGrid]
     crop: Callable[[str], bytes]
+
+    @property
+    def adapters(self) -> Adapters:
+        return self.snapshot.adapters if self.snapshot else Adapters()
 
     def for_prompt(self) -> list[Insight]:
         """The paper's recall: the best three that are close enough."""

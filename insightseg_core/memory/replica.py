@@ -7,6 +7,7 @@ from collections import defaultdict
 from sqlalchemy import Connection, func, select
 
 from insightseg_core.memory import schema
+from insightseg_core.memory.adapters import StoredAdapters, read_adapters
 from insightseg_core.memory.controls import Controls, Override
 from insightseg_core.memory.records import EpisodeSummary, Row, Wording, read_record, read_wording
 
@@ -18,6 +19,7 @@ class Replica:
         self.records: dict[str, EpisodeSummary] = {}
         self.controls = Controls()
         self.overrides: tuple[Override, ...] = ()
+        self.adapters: StoredAdapters | None = None
         self.wordings: dict[str, Wording] = {}
         """Those that served predictions or overrides cite, whether or not a lesson still has them."""
 
@@ -35,6 +37,7 @@ class Replica:
         decided = select(overrides.c.override).where(overrides.c.memory == self.name).order_by(overrides.c.position)
         self.overrides = tuple(map(Override.from_json, connection.scalars(decided)))
         self._read_wordings(connection)
+        self.adapters = read_adapters(connection, self.name, self.adapters)
         self.revision = revision
 
     def _read_records(self, connection: Connection) -> None:

@@ -72,6 +72,15 @@ evidence = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
+adapters = Table(
+    "adapters",
+    metadata,
+    Column("memory", Text, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("basis", JSON, nullable=False),  # what they were trained on
+    Column("data", LargeBinary, nullable=False),
+)
+
 # Wordings that lessons once had, so that an id which was served or overridden still finds its insight.
 wordings = Table(
     "former_wordings",

@@ -12,6 +12,7 @@ from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Source
 from insightseg_core.data.insights import CountedEpisode, Insight, InsightState
 from insightseg_core.data.policy import label_key
+from insightseg_core.memory.adapters import LEAST_EPISODES, by_people
 from insightseg_core.memory.contradiction import contradicted
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.decisions import Decided, decide
@@ -44,6 +45,7 @@ class MemoryView:
     """Like `decided` and `lessons`, by insight id."""
     heirs: Mapping[str, Sequence[Group]]
     """For each wording that lessons have or had, the groups in which it lives on."""
+    adapters_due: bool
 
 
 class Builder:
@@ -93,8 +95,13 @@ class Builder:
         cited = {name: aliases.get(name) for record in counted for name, _, _ in record.outcomes}
         digest, evidence = _digest(insights, episodes, cited), self._evidence
         snapshot = Snapshot(digest, insights, episodes, aliases, version, evidence.regions, evidence.pixels)
+        stored = replica.adapters if replica.adapters and replica.adapters.basis.holds(snapshot) else None
+        if stored:
+            digest = fingerprint(digest, stored.id)[: len(digest)]
+            snapshot = replace(snapshot, digest=digest, adapters=stored.adapters, adapters_id=stored.id)
+        due = stored.basis.is_behind(snapshot) if stored else len(by_people(snapshot)) >= LEAST_EPISODES
         heirs = {wording: alike.get(wording) or [group] for wording, group in group_of.items()}
-        return MemoryView(snapshot, controls, records, counted, decided, lessons, firings, heirs)
+        return MemoryView(snapshot, controls, records, counted, decided, lessons, firings, heirs, due)
 
     def _regroup(self, counted: Sequence[EpisodeSummary], labels: Mapping[EpisodeSummary, tuple[str, ...]]) -> None:
         lessons: defaultdict[_Subject, list[LessonSummary]] = defaultdict(list)

@@ -130,6 +130,9 @@ class Writer:
         for table in (schema.episodes, schema.bodies):
             self.remove(table, table.c.key == stored["key"])
         self._release_image(stored["image"])
+        basis = self.connection.scalar(select(schema.adapters.c.basis).where(schema.adapters.c.memory == self.name))
+        if basis and stored["key"] in basis["episodes"]:
+            self.remove(schema.adapters)
 
     def _release_image(self, digest: str) -> None:
         used = exists().where(schema.episodes.c.memory == self.name, schema.episodes.c.image == digest)

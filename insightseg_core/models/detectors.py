@@ -76,7 +76,7 @@ class ZeroShotDetector:
             import transformers
 
             model = pretrained(transformers.AutoModelForZeroShotObjectDetection, self._model)
-            with exclusive(self._runtime):
+            with exclusive(self._runtime.device):
                 model.to(self._runtime.device).eval()
             return model, transformers.AutoProcessor.from_pretrained(self._model)
 

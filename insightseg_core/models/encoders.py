@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
@@ -55,6 +56,12 @@ class Dino:
 def _layout(pixels: NDArray[np.uint8], cells: int) -> Shape:
     aspect = min(max(pixels.shape[1] / pixels.shape[0], 1 / cells), cells)
     return round(math.sqrt(cells / aspect)), round(math.sqrt(cells * aspect))
+
+
+def resample(patches: NDArray[Any], shape: Shape) -> Floats:
+    """A grid of vectors, interpolated to another number of rows and columns."""
+    layers = np.array_split(patches.astype(np.float32), math.ceil(patches.shape[2] / 128), axis=2)  # OpenCV's limit
+    return np.dstack([cv2.resize(layer, shape[::-1]) for layer in layers]).astype(np.float32, copy=False)
 
 
 def pool(patches: NDArray[Any], shape: Shape, xyxy: Box) -> Floats:

@@ -99,6 +99,52 @@ class _SamDecoder(_Wrapper):
         return logits[0, :, 0], quality[0, :, 0]
 
 
+class _AdaptedDecoder(_Wrapper):
+    """SAM's decoder with learned prompt tokens, on any subset of the canvas's stride-16 cells.
+
+    Cells meet only through attention to the tokens. So a weighted sample stands in well for the whole canvas, at a
+    tenth of the cost, in a fit and in a first pass alike.
+    """
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.positions = nn.Buffer(model.get_image_wide_positional_embeddings().detach()[0].flatten(1).T.clone())
+
+    def forward(
+        self,
+        fine: Tensor,
+        middle: Tensor,
+        cells: Tensor,
+        places: Tensor,
+        log_weights: Tensor,
+        points: Tensor,
+        roles: Tensor,
+        tokens: Tensor,
+    ) -> tuple[Tensor]:
+        """Stride-4 logits of the first cells, as many as `fine` and `middle` cover. Each prompt has its own inputs.
+
+        `cells` is prompts x cells x depth. `places` numbers them on the canvas, row by row, and `log_weights` says
+        how many each stands for. `tokens`, prompts x tokens x depth, are added to the padding point's vector.
+        """
+        prompts, decoder = self.model.prompt_encoder, self.model.mask_decoder
+        outputs = torch.cat([decoder.obj_score_token.weight, decoder.iou_token.weight, decoder.mask_tokens.weight])
+        clicked = prompts._embed_points(points[None], roles[None], pad=False)[0]
+        given = [outputs.expand(cells.shape[0], -1, -1), clicked, tokens + prompts.not_a_point_embed.weight]
+        queries = asked = torch.cat(given, dim=1)[:, None]
+        keys, where = (cells + prompts.no_mask_embed.weight)[:, None], self.positions[places][:, None]
+        bias, transformer = log_weights[:, None, None], decoder.transformer
+        for layer in transformer.layers:
+            queries, keys, _ = layer(queries, keys, asked, where, attention_similarity=bias)
+        queries = queries + transformer.final_attn_token_to_image(queries + asked, keys + where, keys, bias)[0]
+        kernel = decoder.output_hypernetworks_mlps[0](transformer.layer_norm_final_attn(queries)[:, 0, 2])
+
+        rows, columns = middle.shape[2] // 2, middle.shape[3] // 2
+        image = keys[:, 0, : rows * columns].reshape(-1, rows, columns, decoder.hidden_size).permute(0, 3, 1, 2)
+        image = decoder.activation(decoder.upscale_layer_norm(decoder.upscale_conv1(image) + middle))
+        image = decoder.activation(decoder.upscale_conv2(image) + fine)
+        return ((image * kernel[:, :, None, None]).sum(dim=1),)
+
+
 def _images(count: int, height: int, width: int) -> Tensor:
     return torch.randint(256, (count, height, width, 3), dtype=torch.uint8)
 
@@ -140,10 +186,20 @@ def _sam_decoder(name: str) -> Blueprint:
     return Blueprint(_SamDecoder(model), (*features, torch.arange(16), torch.arange(20), *prompts))
 
 
+def _sam_adapted_decoder(name: str) -> Blueprint:
+    model = pretrained(transformers.Sam2Model, name)
+    del model.vision_encoder  # a fit holds this module for minutes
+    depth = model.mask_decoder.hidden_size
+    features = torch.rand(1, depth // 8, 16, 20), torch.rand(1, depth // 4, 8, 10), torch.rand(1, 30, depth)
+    prompts = torch.rand(1, 3, 2), torch.tensor([[2, 3, 1]]), torch.rand(1, 4, depth)
+    return Blueprint(_AdaptedDecoder(model), (*features, torch.arange(30)[None], torch.rand(1, 30), *prompts))
+
+
 BUILDERS: dict[str, Callable[[str], Blueprint]] = {
     "detector": _detector,
     "patches": _patches,
     "text": _text,
     "sam-encoder": _sam_encoder,
     "sam-decoder": _sam_decoder,
+    "sam-adapted-decoder": _sam_adapted_decoder,
 }

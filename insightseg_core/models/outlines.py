@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -11,16 +13,20 @@ from numpy.typing import NDArray
 
 from insightseg_core.data.arrays import Arrays, Floats
 from insightseg_core.data.boxes import stack
+from insightseg_core.data.clicking import Point
 from insightseg_core.data.images import Picture
 from insightseg_core.data.masks import Box, Mask, Shape, Window
 from insightseg_core.models.cache import Cache
+from insightseg_core.models.encoders import resample
 from insightseg_core.models.roles import Segmenter
-from insightseg_core.models.segmenter import CANVAS
+from insightseg_core.models.segmenter import CANVAS, CELL
 
 _WHOLE: Window = (0, 0, CANVAS, CANVAS)
 _MARGIN = 48  # canvas pixels of context around the prompts
 _STEP = 224  # the encoder's attention window; other sizes are padded up to it anyway
 _ALIGN = 32  # the encoder's coarsest stride
+_PART_STEP = 4 * CELL
+_WIDE_SPILL = 0.5  # of a side of a box that is only a rough guess
 _BOXES_AT_ONCE = 32  # each is decoded over the whole window, in up to 256 kB
 _SPILL, _LEAST_SPILL = 0.15, 6  # how far a mask may reach past its box: as a share of the box's side, and in pixels
 
@@ -37,47 +43,102 @@ class Outline:
         return Mask.from_crop(self.shape, self.xyxy[1], self.xyxy[0], self.logits > 0)
 
 
+@dataclass(frozen=True, eq=False)
+class LearnedPrompt:
+    """What tells the segmenter a label, and how the team draws it."""
+
+    tokens: Floats
+    """Tokens x depth, given beside the box or the clicks."""
+    projection: Floats
+    """Maps a patch vector to what is added to the segmenter's coarse features there. All labels share it."""
+
+    @cached_property
+    def digests(self) -> tuple[str, str]:
+        """Of the projection and of the tokens."""
+        first, second = (hashlib.sha256(it.tobytes()).hexdigest() for it in (self.projection, self.tokens))
+        return first, second
+
+
+@dataclass(frozen=True, eq=False)
 class Outliner:
     """Answers prompts in a working image from one embedding: of the part around some boxes, or with none of all."""
 
-    def __init__(self, segmenter: Segmenter, cache: Cache, key: tuple[object, ...], picture: Picture, around: Floats):
-        self._segmenter, self._cache, self._key, self._picture = segmenter, cache, key, picture
-        self._window = window_around(around, picture.working_shape) if len(around) else _WHOLE
-        self._on_disk = not len(around)  # 16 MB at most. Only clicks are worth that: elsewhere the masks are cached
+    segmenter: Segmenter
+    cache: Cache
+    key: tuple[object, ...]
+    picture: Picture
+    around: Floats
+    patches: Callable[[], NDArray[np.float16]]
+
+    @cached_property
+    def _window(self) -> Window:
+        return window_around(self.around, self.picture.working_shape) if len(self.around) else _WHOLE
 
     def embed(self) -> Arrays:
-        key, pixels = (*self._key, self._window), self._picture.pixels
-        return self._cache.fetch(key, lambda: self._segmenter.encode(pixels, self._window), on_disk=self._on_disk)
+        key, pixels = (*self.key, self._window), self.picture.pixels
+        on_disk = not len(self.around)  # 16 MB at most. Only clicks and adapters are worth that
+        return self.cache.fetch(key, lambda: self.segmenter.encode(pixels, self._window), on_disk=on_disk)
 
     def mask(self, xyxy: Box) -> Mask:
         return self.outlines(stack([xyxy]))[0].mask()
 
-    def outlines(self, boxes: Floats) -> list[Outline]:
-        shape, window = self._picture.working_shape, self._window
+    def outlines(self, boxes: Floats, learned: LearnedPrompt | None = None) -> list[Outline]:
+        shape, window = self.picture.working_shape, self._window
         parts = [_grown(box, shape, window) for box in boxes]
-        keys = [(*self._key, "box", window, box.tobytes()) for box in boxes]
-        logits = [self._cache.get(key) for key in keys]
+        keys = [(*self.key, "box", window, box.tobytes(), *(learned.digests if learned else ())) for box in boxes]
+        logits = [self.cache.get(key) for key in keys]
         new = [index for index, found in enumerate(logits) if found is None]
         for start in range(0, len(new), _BOXES_AT_ONCE):
             batch = new[start : start + _BOXES_AT_ONCE]
             corners = _to_canvas(boxes[batch].reshape(-1, 2, 2), shape)
-            for index, values in zip(batch, self._segmenter.decode(self.embed(), window, corners, (2, 3)), strict=True):
-                near, around = crop_logits(values, window, shape, parts[index])
+            decoded = self._decode(corners, (2, 3), learned, [parts[index] for index in batch])
+            for index, (values, covered) in zip(batch, decoded, strict=True):
+                near, around = crop_logits(values, covered, shape, parts[index])
                 logits[index] = stored = {"logits": near.astype(np.float16), "window": np.array(around)}
-                self._cache.put(keys[index], stored)
+                self.cache.put(keys[index], stored)
         return [
             Outline(shape, part, sample_logits(found["logits"], tuple(found["window"]), shape, part))
             for part, found in zip(parts, logits, strict=True)
             if found
         ]
 
-    def prompted(self, box: Box | None, points: Sequence[tuple[float, float, bool]]) -> Mask:
+    def prompted(self, box: Box | None, points: Sequence[Point], learned: LearnedPrompt | None = None) -> Mask:
         """The object in a box, at points that are inside (True) or outside it, or both. It may reach anywhere."""
-        shape, window = self._picture.working_shape, self._window
+        return self.prompted_outline(box, points, learned).mask()
+
+    def prompted_outline(
+        self, box: Box | None, points: Sequence[Point], learned: LearnedPrompt | None, near: Box | None = None
+    ) -> Outline:
+        """Of the whole image, or at less cost of the wide surroundings of the box `near`."""
+        shape = self.picture.working_shape
         prompts = ([(*box[:2], 2), (*box[2:], 3)] if box else []) + [(x, y, int(inside)) for x, y, inside in points]
         canvas = _to_canvas(np.array([[prompt[:2] for prompt in prompts]], np.float32), shape)
-        (logits,) = self._segmenter.decode(self.embed(), window, canvas, [prompt[2] for prompt in prompts])
-        return Mask.from_dense(sample_logits(logits, window, shape, (0, 0, shape[1], shape[0])) > 0)
+        part = _grown(stack([near])[0], shape, self._window, _WIDE_SPILL) if near else (0, 0, shape[1], shape[0])
+        ((logits, covered),) = self._decode(canvas, [prompt[2] for prompt in prompts], learned, [part])
+        return Outline(shape, part, sample_logits(logits, covered, shape, part))
+
+    def _decode(
+        self, points: Floats, roles: Sequence[int], learned: LearnedPrompt | None, parts: Sequence[Window]
+    ) -> list[tuple[Floats, Window]]:
+        """For each prompt, logits that cover at least its part of the image, and their window of the canvas."""
+        window = self._window
+        if learned is None:
+            return [(logits, window) for logits in self.segmenter.decode(self.embed(), window, points, roles)]
+        embedding = {**self.embed(), **self._with_patches(learned)}
+        covered = [_cells_around(part, self.picture.working_shape, window) for part in parts]
+        return [
+            (self.segmenter.decode_adapted(embedding, window, cells, own, roles, learned.tokens), cells)
+            for own, cells in zip(points, covered, strict=True)
+        ]
+
+    def _with_patches(self, learned: LearnedPrompt) -> Arrays:
+        def compute() -> Arrays:
+            left, top, right, bottom = (edge // CELL for edge in self._window)
+            added = resample(self.patches().astype(np.float32) @ learned.projection, (CANVAS // CELL,) * 2)
+            coarse = self.embed()["coarse"].transpose(0, 2, 3, 1) + added[top:bottom, left:right]
+            return {"coarse": np.ascontiguousarray(coarse).transpose(0, 3, 1, 2)}  # a cell's depth lies together
+
+        return self.cache.fetch((*self.key, self._window, learned.digests[0]), compute, on_disk=False)
 
 
 def load_segmenter(segmenter: Segmenter, pixels: NDArray[np.uint8]) -> None:
@@ -123,9 +184,17 @@ def _to_canvas(points: Floats, shape: Shape) -> Floats:
     return np.asarray(points * CANVAS / np.array(shape[::-1]), np.float32)
 
 
-def _grown(box: Floats, shape: Shape, window: Window) -> Window:
+def _cells_around(part: Window, shape: Shape, window: Window) -> Window:
+    """The canvas around a part of the image, within a window. Few sizes occur, which keeps runtimes quick."""
+    low, high = _to_canvas(np.array(part, np.float32).reshape(2, 2), shape)
+    size = np.minimum(np.ceil((high - low + 2 * CELL) / _PART_STEP) * _PART_STEP, np.subtract(window[2:], window[:2]))
+    low = (np.round((low + high - size) / 2 / CELL) * CELL).clip(window[:2], window[2:] - size)
+    return int(low[0]), int(low[1]), int(low[0] + size[0]), int(low[1] + size[1])
+
+
+def _grown(box: Floats, shape: Shape, window: Window, spill: float = _SPILL) -> Window:
     """The pixels in which a box's mask is looked for: a margin around it, within the encoded window."""
-    margin = np.maximum((box[2:] - box[:2]) * _SPILL, _LEAST_SPILL)
+    margin = np.maximum((box[2:] - box[:2]) * spill, _LEAST_SPILL)
     limits = np.array(window) * np.tile(shape[::-1], 2) / CANVAS
     left, top = np.clip(np.maximum(box[:2] - margin, limits[:2]), 0, np.array(shape[::-1]) - 1).astype(int).tolist()
     right, bottom = np.ceil(np.minimum(box[2:] + margin, limits[2:])).astype(int).tolist()

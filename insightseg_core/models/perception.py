@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +16,7 @@ from insightseg_core.data.masks import Box, Mask
 from insightseg_core.models.cache import Cache
 from insightseg_core.models.catalogue import ModelNames, encoder_name
 from insightseg_core.models.detectors import Detr, ZeroShotDetector
-from insightseg_core.models.encoders import Dino, SentenceEncoder, pool
+from insightseg_core.models.encoders import Dino, SentenceEncoder, pool, resample
 from insightseg_core.models.objects import ASKED, Candidate, Objects, is_asked
 from insightseg_core.models.outlines import Outliner, load_segmenter
 from insightseg_core.models.roles import Detector, OpenDetector, PatchEncoder, Segmenter, TextEncoder
@@ -52,6 +50,10 @@ class Perception:
     cache: Cache
     names: ModelNames
     runtime_name: str
+    device: str = "cpu"
+    """Where adapters are trained and run."""
+    adapts: bool = False
+    """Whether adapters are trained here. Those that a memory has are used in any case."""
     _meanings: dict[str, tuple[str, ...]] = field(default_factory=dict)
     _prepared: set[bool] = field(default_factory=set)
 
@@ -63,6 +65,8 @@ class Perception:
         device: str = "auto",
         runtime: str = "auto",
         cache_bytes: int = 4 * 2**30,
+        *,
+        adapts: bool = True,
     ) -> Perception:
         """Converted models are kept in `home/models`, and what they computed in `home/cache`."""
         chosen = choose_runtime(home / "models", device, runtime)
@@ -75,6 +79,8 @@ class Perception:
             Cache(home / "cache", cache_bytes),
             models,
             chosen.name,
+            chosen.device,
+            adapts,
         )
 
     @property
@@ -122,9 +128,7 @@ class Perception:
 
         def compute() -> Arrays:
             close = self.patch_encoder.tiled(picture.pixels, _FINE_CELLS)
-            whole = self.grid(picture).patches.astype(np.float32)
-            layers = np.array_split(whole, math.ceil(whole.shape[2] / 128), axis=2)  # OpenCV's limit on channels
-            enlarged = np.dstack([cv2.resize(layer, (close.shape[1], close.shape[0])) for layer in layers])
+            enlarged = resample(self.grid(picture).patches, (close.shape[0], close.shape[1]))
             return {"patches": ((close + enlarged) / 2).astype(np.float16)}
 
         key = self.key(picture, self.names.patch_encoder, _GRID_CELLS, _FINE_CELLS)
@@ -144,7 +148,8 @@ class Perception:
     def outliner(self, picture: Picture, around: Floats | None = None) -> Outliner:
         """For prompts anywhere; or, at less cost, for prompts on the boxes in `around` and beside them."""
         key = self.key(picture, self.names.segmenter)
-        return Outliner(self.segmenter, self.cache, key, picture, stack(()) if around is None else around)
+        around = stack(()) if around is None else around
+        return Outliner(self.segmenter, self.cache, key, picture, around, lambda: self.grid(picture).patches)
 
     def masks(self, picture: Picture, boxes: Sequence[Box]) -> list[Mask]:
         return [outline.mask() for outline in self.outliner(picture, stack(boxes)).outlines(stack(boxes))]

@@ -1,7 +1,7 @@
 """What the engine asks of each model. Images are height x width x RGB, in bytes, and vectors have length 1."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,13 +29,21 @@ class Segmenter(Protocol):
     """Works on a window of a square canvas, onto which the image is squashed. Only `outlines.py` calls it."""
 
     def encode(self, pixels: Pixels, window: Window) -> Arrays:
-        """The costly half."""
+        """The costly half: `fine`, `middle` and `coarse`, each 1 x depth x rows x columns, at strides 4, 8 and 16."""
 
     def decode(self, embedding: Arrays, window: Window, points: Floats, roles: Sequence[int]) -> Floats:
         """The cheap half: prompts x rows x columns of logits, one for each 4 x 4 canvas pixels of the window.
 
         `points` is prompts x points x (x, y) on the canvas. Roles are 0 outside, 1 inside, 2 and 3 a box's corners.
         """
+
+    def decode_adapted(
+        self, embedding: Arrays, window: Window, part: Window, points: Floats, roles: Sequence[int], tokens: Floats
+    ) -> Floats:
+        """The logits of one prompt with learned `tokens`, in a part of the window that consists of whole cells."""
+
+    def trainable(self) -> Any:
+        """The frozen torch module behind `decode_adapted`; see `networks._AdaptedDecoder`."""
 
 
 class PatchEncoder(Protocol):

@@ -126,7 +126,7 @@ class Torch(_Loader):
             raise ModelError(f"{fault}, or set INSIGHTSEG_DEVICE to auto or cpu")
         with loading(model):
             blueprint = _build(kind, model)
-            with exclusive(self):
+            with exclusive(self.device):
                 module = blueprint.module.to(self.device)
 
         def run(*inputs: NDArray[Any]) -> list[Floats]:
@@ -181,9 +181,9 @@ class OpenVino(_Loader):
         return Network(run, json.loads(facts.read_text(encoding="utf-8")))
 
 
-def exclusive(runtime: Runtime) -> contextlib.AbstractContextManager[object]:
-    """To hold around all work on a runtime's device, copies to and from it included."""
-    return _MPS if runtime.device == "mps" else contextlib.nullcontext()
+def exclusive(device: str) -> contextlib.AbstractContextManager[object]:
+    """To hold around all work on a device, copies to and from it included."""
+    return _MPS if device == "mps" else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -193,8 +193,16 @@ def inference(runtime: Runtime) -> Iterator[None]:
 
     half = runtime.precision != "float32"
     cast = torch.autocast(runtime.device, getattr(torch, runtime.precision)) if half else contextlib.nullcontext()
-    with exclusive(runtime), torch.inference_mode(), cast:
+    with exclusive(runtime.device), torch.inference_mode(), cast:
         yield
+
+
+def frozen(runtime: Runtime, kind: str, model: str) -> Any:
+    """A torch module on a runtime's device, through which an adapter can be trained."""
+    with loading(model):
+        module = _build(kind, model).module.requires_grad_(False)
+        with exclusive(runtime.device):
+            return module.to(runtime.device)
 
 
 def _build(kind: str, model: str) -> Blueprint:

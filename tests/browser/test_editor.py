@@ -11,9 +11,11 @@ from playwright.sync_api import expect
 from insightseg.label_studio.annotations import decode
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.crowds import MAX_PAINTED
+from insightseg.label_studio.results import encode
 from insightseg.label_studio.templates import template
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.masks import Mask
+from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from tests.browser import exports
@@ -44,7 +46,7 @@ def new(control):
 
 @pytest.fixture(scope="module")
 def backend(label_studio, tmp_path_factory):
-    env = label_studio.env | {"LABEL_STUDIO_API_KEY": label_studio.personal_token}
+    env = label_studio.env | {"LABEL_STUDIO_API_KEY": label_studio.personal_token, "INSIGHTSEG_TRAIN_ADAPTERS": "true"}
     with start_backend(tmp_path_factory.mktemp("backend"), env) as process:
         process.wait_until_ready()
         yield process
@@ -173,6 +175,30 @@ def test_clicks_add_to_a_suggestion_and_an_alt_click_takes_away(start, editor, l
     assert region.label == "car"
     assert region.mask.iou(boxes(POSTER, CAR)) > 0.9
     assert {(c.kind, c.label) for c in learned(project)} == {(CorrectionKind.MISSED, "car")}
+
+
+def test_a_click_follows_what_earlier_corrections_taught(start, editor, label_studio, backend):
+    trailer, config = (215, 80, 285, 110), new("brush")
+    images = [draw((GREEN, CART), (PINK, trailer), shape=SHAPE, seed=seed) for seed in range(4)]
+    project, tasks = start(config, *images)
+
+    def clicked_car():
+        editor.open(project, tasks[0])
+        while editor.regions.count():
+            editor.delete(0)
+        editor.smart_tool("key-point-tool")
+        with editor.prompting():
+            editor.click(centre(CART))
+        editor.accept()
+        return Mask.from_dense(editor.painted()).resized(SHAPE)
+
+    assert clicked_car().iou(boxes(CART)) > 0.85
+    corrected = encode(Prediction(SHAPE, (Region("car", boxes(CART, trailer)),)), parse_config(config), "drawn").result
+    for task in tasks[1:]:
+        label_studio.annotate(task, corrected)
+    with closing(Database.in_folder(backend.log.parent / "home")) as database:
+        eventually(lambda: Memory(database, f"project-{project}").snapshot().adapters_id)
+    assert clicked_car().iou(boxes(CART, trailer)) > 0.85
 
 
 def test_clicks_repair_a_predicted_mask_and_refine_a_box(start, editor, episode):

@@ -11,7 +11,13 @@ from insightseg_core.data.masks import Mask
 from insightseg_core.learning.detector.edges import fit_edges, sample_edges
 from insightseg_core.learning.evidence import PixelEvidence
 from insightseg_core.learning.logistic import fit_logistic
-from insightseg_core.learning.pixels.classifier import classify, fit_classifier, pixel_examples, sample_scene
+from insightseg_core.learning.pixels.classifier import (
+    classify,
+    fit_classifier,
+    pixel_examples,
+    pixel_logits,
+    sample_scene,
+)
 from insightseg_core.learning.pixels.instances import clumps, split
 from insightseg_core.models.outlines import Outline
 from tests.learning.known import episode
@@ -75,7 +81,7 @@ def test_pixels_get_their_colours_label_also_beside_episodes_that_lacked_that_la
     coef, held_out = fit_classifier(examples, len(episodes))
     assert (held_out == examples.target).mean() > 0.97
     image, masks = two_plants(15)
-    targets, _ = classify(image, BLANK_PATCHES, coef)
+    targets, _ = classify(pixel_logits(image, BLANK_PATCHES, coef), 4, gapless=False)
     assert min(Mask.from_dense(targets == target).iou(mask) for target, mask in enumerate(masks, 1)) > 0.95
 
 

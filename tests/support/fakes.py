@@ -30,6 +30,7 @@ BLUE, YELLOW, GREEN = (30, 60, 220), (240, 240, 30), (30, 180, 60)
 SHAPE = (96, 128)
 
 _PALETTE = np.array([(110, 110, 110), RED, PINK, ORANGE, BLUE, YELLOW, GREEN], np.float32)
+_GAIN = 100
 _SEEN = {1: (0, 0.97), 2: (0, 0.9), 3: (0, 0.3), 4: (1, 0.97), 5: (2, 0.8)}  # colour: class and score
 
 
@@ -95,6 +96,25 @@ class _Segmenter:
         return np.array(masks, np.float32)
 
 
+class _AdaptableSegmenter(_Segmenter):
+    """A learned prompt says which colours its label has, wherever they are."""
+
+    def encode(self, pixels, window):
+        colours = super().encode(pixels, window)["colours"]
+        fine = np.eye(8, dtype=np.float32)[colours].transpose(2, 0, 1)[None]
+        return {"colours": colours, "fine": fine, "middle": fine[..., ::2, ::2], "coarse": fine[..., ::4, ::4]}
+
+    def decode_adapted(self, embedding, window, part, points, roles, tokens):
+        left, top, right, bottom = (np.array(part) - np.tile(window[:2], 2)) // 4
+        return (_GAIN * tokens.mean(axis=0))[embedding["colours"][top:bottom, left:right]]
+
+    def trainable(self):
+        def decoder(fine, middle, cells, places, log_weights, points, roles, tokens):
+            return ((fine * _GAIN * tokens.mean(dim=1)[..., None, None]).sum(dim=1) + 0 * cells.sum(),)
+
+        return decoder
+
+
 class _PatchEncoder:
     def grid(self, pixels, cells):
         shares = cv2.resize(np.eye(8, dtype=np.float32)[_colours(resize(pixels, SHAPE))], (32, 24))
@@ -119,9 +139,10 @@ class _TextEncoder:
         return unit(sum(np.random.default_rng(zlib.crc32(word.encode())).normal(size=128) for word in words))
 
 
-def fake_perception(folder, cache_bytes=2**28, models=ModelNames(*["fake"] * 5)):  # noqa: B008
-    parts = _Detector(), _OpenDetector(), _Segmenter(), _PatchEncoder(), _TextEncoder()
-    return Perception(*parts, Cache(folder / "cache", cache_bytes), models, "fake")
+def fake_perception(folder, cache_bytes=2**28, models=ModelNames(*["fake"] * 5), *, adapts=False):  # noqa: B008
+    segmenter = _AdaptableSegmenter() if adapts else _Segmenter()
+    parts = _Detector(), _OpenDetector(), segmenter, _PatchEncoder(), _TextEncoder()
+    return Perception(*parts, Cache(folder / "cache", cache_bytes), models, "fake", adapts=adapts)
 
 
 def fake_engine(folder, **agents):

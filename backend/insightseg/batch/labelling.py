@@ -78,6 +78,7 @@ class Labelling:
         self._warn_of_unused_memory()
         with open_journal(self._bench.settings.home, self._outputs.coco) as journal:
             self._bench.update_memory()
+            self._bench.train_adapters()
             with err.status("Loading the models (the first run downloads and converts them)"):
                 self._bench.engine.warm(self._bench.memory, self._policy)
             try:
@@ -131,7 +132,7 @@ class Labelling:
         taught = [record.digest for record in view.counted if record.origin.source is Source.PERSON]
         decisions = {(d.text, d.retired, d.approved, len(d.groups), key) for key, d in view.decided.items()}
         touched = sorted(decision for decision in decisions if decision[:4] != ("", False, False, 1))
-        return self._bench.memory.name, taught, view.controls.to_json(), touched
+        return self._bench.memory.name, taught, view.controls.to_json(), touched, view.snapshot.adapters_id
 
     def _note(self, name: str, outcome: _Outcome, prediction: Prediction) -> None:
         self._keys[name] = outcome.key

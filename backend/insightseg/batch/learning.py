@@ -39,6 +39,7 @@ def learn(bench: Workbench, examples: Sequence[Example], policy: Policy, failure
     if bench.settings.vlm and not failures.messages:
         with failures.guard("the Meta-Analyzer"):
             engine.retry_analyses(memory)
+    bench.train_adapters()
     with err.status("Fitting the memory"):
         engine.fit(memory, policy)
 

@@ -11,7 +11,7 @@ from insightseg.batch.written import WrittenFiles
 from insightseg.label_studio.config import LabelConfig, parse_config
 from insightseg.label_studio.export import import_task, local_files_url
 from insightseg.label_studio.messages import TITLE
-from insightseg.label_studio.templates import template
+from insightseg.label_studio.templates import template, with_polygons
 from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InputError
 from insightseg_core.formats.coco import write_array
@@ -27,13 +27,13 @@ def read_config(path: Path) -> LabelConfig:
 
 
 class TasksFile:
-    """Without a project's own label config, the brush template is used, and written beside the tasks."""
+    """Without a project's own label config, the brush template with polygons for crowds is written beside them."""
 
     def __init__(
         self, path: Path, writer: str, labels: Sequence[str], config: LabelConfig | None, image_url: str | None
     ) -> None:
         self._path, self._image_url, self._record = path, image_url, WrittenFiles(path.parent, writer)
-        self._template = "" if config else template(labels)
+        self._template = "" if config else with_polygons(template(labels))
         self._template_path = path.parent / f"{path.stem}.label_config.xml"
         self._config = config or parse_config(self._template)
         policy = self._config.policy()

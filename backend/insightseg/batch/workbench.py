@@ -16,6 +16,7 @@ from insightseg.settings import Settings
 from insightseg.terminal import err, out, plain, progress
 from insightseg.vlm import describe_usage, spent
 from insightseg.wording import count
+from insightseg_core.agents.adapting import adapters_due
 from insightseg_core.agents.deriving import derive_outdated
 from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.errors import InputError
@@ -37,6 +38,11 @@ class Workbench:
             with resumable(), progress() as bar:
                 for _ in bar.track(derive_outdated(perception, self.memory), len(outdated), description="Relearning"):
                     pass
+
+    def train_adapters(self) -> None:
+        if adapters_due(self.engine.perception, self.memory):
+            with resumable(), err.status("Training the adapters (a few minutes on a CPU)"):
+                self.engine.adapt(self.memory)
 
 
 @contextmanager

@@ -31,6 +31,7 @@ from insightseg_core.errors import InputError, InsightSegError
 __all__ = ["FetchError", "ImageFetcher"]
 
 _KEPT_PICTURES = 32  # at most 5 MB each
+_KEPT_BYTES = 256 * 2**20  # a large image keeps its file, from which its detail is read
 _UPLOAD = r"/data/upload/\d+/"
 _LOCAL_FILE = r"/data/local-files/?\?"
 _SERVED = re.compile(  # the token is not lent to any other part of Label Studio
@@ -45,7 +46,7 @@ class ImageFetcher:
     def __init__(self, settings: LabelStudioSettings) -> None:
         self._studio = settings.client()
         self._web = Downloader(AddressGuard(settings.allowed_hosts))
-        self._kept: LRUCache[bytes, Picture] = LRUCache(_KEPT_PICTURES)
+        self._kept: LRUCache[bytes, Picture] = LRUCache(_KEPT_BYTES, _size_of)
         self._lock = threading.Lock()
 
     def picture(self, task: Task, config: LabelConfig, *, reuse: bool = False) -> Picture:
@@ -137,3 +138,8 @@ def _refusal(path: str, status: int) -> InsightSegError:
     message = f"Label Studio answered HTTP {status} for {path[:200]}; {advice}"
     # A 404 is also the answer while a storage cannot sign addresses.
     return NotFoundError(message) if missing and not cloud else FetchError(message)
+
+
+def _size_of(picture: Picture) -> int:
+    """What it is charged in the cache, which can always take one."""
+    return min(max(picture.pixels.nbytes + len(picture.file), _KEPT_BYTES // _KEPT_PICTURES), _KEPT_BYTES)

@@ -8,7 +8,7 @@ from insightseg.label_studio.annotations import Entries, group_by_region, stored
 from insightseg.label_studio.config import LabelConfig
 from insightseg.label_studio.messages import PredictRequest
 from insightseg.label_studio.shapes import has_area, is_rectangle, read_mask, to_pixels
-from insightseg_core.agents.local.clicks import Point
+from insightseg_core.data.clicking import Point
 from insightseg_core.data.limits import check_regions
 from insightseg_core.data.masks import Box, Mask, Shape
 from insightseg_core.data.policy import label_key

@@ -51,6 +51,11 @@ class Gate:
                 line.remove(ticket)
                 self._changed.notify_all()
 
+    def give_way(self) -> None:
+        """For long work that takes no slot: wait while a batch would."""
+        with self._changed:
+            self._changed.wait_for(lambda: not any(self._lines[lane] for lane in _GIVES_WAY[Lane.BATCH]))
+
     def load(self, lane: Lane) -> int:
         """How many are running or waiting."""
         return len(self._lines[lane])

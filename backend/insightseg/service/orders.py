@@ -20,6 +20,7 @@ class JobKind(StrEnum):
     COMPARE = "compare"
     ANALYSE = "analyse"
     DERIVE = "derive"
+    ADAPT = "adapt"
     PREDICT = "predict"
     RELEASE = "release"
     REFRESH = "refresh"
@@ -82,6 +83,10 @@ def analyse(project: str) -> Job:
 def derive(project: str, models: str) -> Job:
     subject = "lessons that were imported, or made with other models"
     return Job(project, JobKind.DERIVE, subject, Priority.BACKLOG, needs=models)
+
+
+def adapt(project: str, models: str) -> Job:
+    return Job(project, JobKind.ADAPT, "the adapters that draw as the team does", Priority.BACKLOG, needs=models)
 
 
 def predict(project: str, task: int, options: PredictOptions, needs: str = "") -> Job:

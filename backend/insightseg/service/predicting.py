@@ -19,8 +19,8 @@ from insightseg.service.gate import Lane
 from insightseg.service.projects import ProjectRecord
 from insightseg.service.served import Grade, Served, newest_own
 from insightseg.service.smart_tools import SmartTools
-from insightseg_core.agents.local.clicks import Point, lies_on
 from insightseg_core.data.arrays import Floats
+from insightseg_core.data.clicking import Point, lies_on
 from insightseg_core.data.images import Picture
 from insightseg_core.data.masks import Box, Mask
 from insightseg_core.data.policy import label_key
@@ -104,8 +104,9 @@ def answer_click(
 
     @cache
     def segment(label: str | None, box: Box | None, points: tuple[Point, ...]) -> Mask:
+        policy, memory = policy_of(project), context.memory(project.memory)
         with context.gate.slot(Lane.CLICK):
-            return context.engine.segment(picture, box=box, points=points)
+            return context.engine.segment(picture, box=box, points=points, label=label, policy=policy, memory=memory)
 
     def patches() -> Floats:
         with context.gate.slot(Lane.CLICK):

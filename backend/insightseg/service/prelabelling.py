@@ -11,7 +11,7 @@ from insightseg.jobs.model import JobFilter, JobState
 from insightseg.label_studio import wiring
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.settings import HOW_TO_CONNECT
-from insightseg.service import orders
+from insightseg.service import adapting, orders
 from insightseg.service.orders import JobKind, PredictOptions
 from insightseg.service.posting import Outcome, reason_to_skip
 from insightseg.service.service import Service
@@ -112,6 +112,14 @@ class Batch:
             if unfinished:
                 context.queue.cancel(own, Outcome.CANCELLED)
                 self._collect(unfinished, polled - _CLOCK_SLACK)
+
+    def train_adapters(self) -> None:
+        """If they are due: by a job where there are job runners, or else here, before anything is predicted."""
+        project = self._context.projects[self._key]
+        if self.job_runners():
+            adapting.order_if_due(self._context, project)
+        else:
+            adapting.adapt(self._context, project)
 
     def job_runners(self) -> int:
         with suppress(BrokerError):

@@ -155,7 +155,7 @@ def _next_version(version: str) -> str:
 
 
 def _lessons_digest(snapshot: Snapshot) -> str:
-    """Changes with corrections and with people's edits of the memory, but not when a prediction is only approved."""
+    """Changes with corrections, adapters and people's decisions, but not when a prediction is only approved."""
     insights = sorted((i.id, i.state.value, i.label, i.sentence, i.lessons) for i in snapshot.insights)
     corrected = sorted((taught.digest, taught.labels) for taught in snapshot.episodes if taught.insight_of)
-    return hashlib.sha256(repr((insights, corrected)).encode()).hexdigest()
+    return hashlib.sha256(repr((insights, corrected, *filter(None, [snapshot.adapters_id]))).encode()).hexdigest()

@@ -16,7 +16,7 @@ from insightseg.jobs.runner import Runner
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.messages import Event, PredictRequest, SetupRequest, predict_reply, setup_reply
 from insightseg.label_studio.settings import HOW_TO_CONNECT
-from insightseg.service import deriving, learning, orders, posting, reconciling, retrieval
+from insightseg.service import adapting, deriving, learning, orders, posting, reconciling, retrieval
 from insightseg.service.context import ServiceContext
 from insightseg.service.orders import JobKind
 from insightseg.service.predicting import answer_click
@@ -46,7 +46,11 @@ class Service:
         redis_url = self.context.settings.redis_url
         self.broker = Broker(redis_url.get_secret_value()) if redis_url else None
         # PREPARE fills the caches of the process that runs it, so only a server takes it.
-        self._for_any_runner = JobFilter(kinds=set(JobKind) - {JobKind.PREPARE}, needs=self.context.needs_met)
+        self._for_any_runner = JobFilter(
+            kinds=set(JobKind) - {JobKind.PREPARE, JobKind.ADAPT}, needs=self.context.needs_met
+        )
+        # ADAPT takes minutes, so it has a thread of its own beside a runner, and holds up no lesson.
+        self._adapting = JobFilter(kinds=[JobKind.ADAPT], needs=self.context.needs_met)
         self._preparer = Preparer(self.context)
         self._upkeep = Upkeep(self.context)
 
@@ -118,6 +122,7 @@ class Service:
             urgent = {Priority.LESSON}
             self.run_jobs(replace(self._for_any_runner, priorities=urgent), threads=1)
             self.run_jobs(replace(self._for_any_runner, priorities=set(Priority) - urgent), threads=context.slots)
+            self.run_jobs(self._adapting, threads=1)
         self.run_jobs(JobFilter(kinds=[JobKind.PREPARE]), threads=1)
         self._clock_loops = [
             Loop("upkeep", self._upkeep.tick, _POLL_SECONDS),
@@ -137,7 +142,9 @@ class Service:
 
     def work(self, stopping: threading.Event) -> None:
         """Be an RQ job runner."""
-        self._broker().work(lambda: self.runner.run_next(self._for_any_runner), self._due, stopping)
+        broker = self._broker()
+        self.run_jobs(self._adapting, threads=1)
+        broker.work(lambda: self.runner.run_next(self._for_any_runner), self._due, stopping)
 
     def stop(self) -> None:
         """Take no more jobs, and cut long requests short."""
@@ -164,6 +171,8 @@ class Service:
                 return learning.analyse(context, project, job)
             case JobKind.DERIVE:
                 return deriving.derive(context, project)
+            case JobKind.ADAPT:
+                return adapting.adapt(context, project)
             case JobKind.RECONCILE:
                 return reconciling.reconcile(context, project, job)
             case JobKind.COMPARE:

@@ -10,9 +10,9 @@ from insightseg.label_studio.results import Encoded, encode
 from insightseg.label_studio.screen import Screen, new_prefix
 from insightseg.service.autosave import Recent
 from insightseg_core.agents.local.alike import find_alike
-from insightseg_core.agents.local.clicks import Segment
 from insightseg_core.agents.local.repair import repair
 from insightseg_core.data.arrays import Floats
+from insightseg_core.data.clicking import ANY_LABEL, Segment
 from insightseg_core.data.images import Picture
 from insightseg_core.data.masks import Box, Mask
 from insightseg_core.data.regions import Prediction, Region
@@ -63,7 +63,7 @@ class SmartTools:
         if not prompt.box and not any(positive for *_, positive in prompt.points):
             return Encoded([], Prediction(shape))
         label = self._label_of(prompt)
-        mask = self.segment(label, prompt.box, prompt.points)
+        mask = self.segment(label or ANY_LABEL, prompt.box, prompt.points)
         label = label or (self.guess_label(mask) if mask else None) or labels[0]
         return encode(Prediction(shape, (Region(label, mask),)), self.config, new_prefix())
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from insightseg.jobs.model import JobFilter
 from insightseg.service import orders
+from insightseg.service.adapting import order_if_due
 from insightseg.service.context import ServiceContext, policy_of
 from insightseg.service.deriving import LessonsError, is_catching_up
 from insightseg.service.gate import Lane
@@ -21,6 +22,7 @@ class Upkeep:
         self._started = time.time()
         self._pruned = 0.0
         self._warmed: dict[str, object] = {}
+        self._adapted: dict[str, object] = {}
         self._opened: dict[str, int] = {}
 
     def note(self, project: ProjectRecord, opened: int = 0) -> None:
@@ -47,7 +49,7 @@ class Upkeep:
             self._pruned = now
 
     def warm(self) -> None:
-        """Load the models of projects in use, and refit their memories, before an annotator has to wait for it."""
+        """Load the models of projects in use, refit their memories and order their adapters, ahead of need."""
         context = self._context
         for key in list(self._warmed):
             project = context.projects.find(key)
@@ -66,6 +68,13 @@ class Upkeep:
                     context.engine.warm(memory, policy_of(project))
                 if first:
                     gc.freeze()  # or each full collection stops every thread to visit the model libraries' objects
+            # Once for each state, so that a fit which failed is tried again only after a further lesson.
+            if (
+                state != self._adapted.get(key)
+                and not context.queue.count_due(lessons)
+                and order_if_due(context, project)
+            ):
+                self._adapted[key] = state
 
     def _reconcile_if_due(self, project: ProjectRecord, now: float) -> None:
         """Every task is compared at start and once a day; in between, only those that changed within a day."""

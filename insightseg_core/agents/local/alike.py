@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from skimage.feature import peak_local_max
 from skimage.segmentation import watershed
 
-from insightseg_core.agents.local.clicks import Segment, depth, middle
 from insightseg_core.data.arrays import Floats, unit
+from insightseg_core.data.clicking import Segment, depth, middle
 from insightseg_core.data.images import Picture
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region

@@ -9,7 +9,7 @@ import numpy as np
 from skimage.morphology import h_maxima
 from skimage.segmentation import watershed
 
-from insightseg_core.agents.local.clicks import Point, Segment, depth, lies_on, middle
+from insightseg_core.data.clicking import Point, Segment, depth, lies_on, middle
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region
 

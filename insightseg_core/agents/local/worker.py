@@ -31,7 +31,8 @@ class LocalWorker:
         return LabelPrior(trained or tuple(classes), mounts)
 
     def propose(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
-        return recalled.fit.predict(Query(picture, self._perception, recalled.shortlist), policy.labels)
+        query = Query(picture, self._perception, recalled.shortlist, recalled.adapters)
+        return recalled.fit.predict(query, policy.labels)
 
     def propose_in_tiles(self, picture: Picture, policy: Policy, recalled: Recollection, across: int) -> Prediction:
         """With `across` tiles along the longer side, in the picture's detail. Each tile recalls for itself."""

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
+from insightseg_core.data.clicking import Point
 from insightseg_core.data.images import Picture
 from insightseg_core.data.masks import Box, Mask
 from insightseg_core.data.tiles import Tile, extent_of, tiles_across, tiles_of
 
-Points = Sequence[tuple[float, float, bool]]
-Segment = Callable[[Picture, Box | None, Points], Mask]
+Points = Sequence[Point]
+Answer = Callable[[Picture, Box | None, Points], Mask]
 """Answers a prompt on a picture, all in its working pixels."""
 
 
-def answer_prompt(segment: Segment, picture: Picture, box: Box | None, points: Points, across: int = 1) -> Mask:
+def answer_prompt(segment: Answer, picture: Picture, box: Box | None, points: Points, across: int = 1) -> Mask:
     """Prompt and mask are in the picture's full size. `across` is the tiling that memory advises.
 
     Without that advice the object's own size decides: the box's, or that of a first answer from the whole image.

@@ -51,6 +51,8 @@ class DetectorSource:
         return DetectorSource(fits)
 
     def find(self, query: Query, labels: Sequence[str], earlier: Findings) -> Findings:
+        if not labels:
+            return Findings()
         objects, trained = self._objects(query), query.perception.detector.classes
         choices, found = choose(query, {label: self.fits[label] for label in labels}, objects)
         boxes = objects.xyxy[[choice.index for choice in choices]]
@@ -75,10 +77,13 @@ class DetectorSource:
         return query.perception.objects(query.picture, self.classes(query.perception.detector.classes))
 
     def _draw(self, query: Query, objects: Objects, outliner: Outliner, choice: Choice, outline: Outline) -> Region:
-        """The outline as this team would draw it. Parts change only if an insight about them is recalled."""
+        """The outline as this team would draw it. Without an adapter, parts change only if an insight is recalled."""
         fit, plain, with_parts = self.fits[choice.label], outline.mask(), bool(query.recalled(choice.label, PARTS))
         patches = query.perception.grid(query.picture).patches if with_parts else None
-        mask = fit.edges.redraw(outline, patches) if fit.edges else plain
+        if learned := query.adapters.redrawing(choice.label):
+            mask = outliner.outlines(objects.xyxy[[choice.index]], learned)[0].mask() or plain
+        else:
+            mask = fit.edges.redraw(outline, patches) if fit.edges else plain
         mask = Mask.union(mask.shape, (piece for piece in mask.pieces() if piece.area >= _SPECK * mask.area))
         insights: list[str] = []
         for other in companions_of(objects, choice.index) if with_parts else ():

@@ -8,6 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from insightseg_core.data.arrays import Floats
 from insightseg_core.data.images import Picture
@@ -27,7 +28,9 @@ _FOLD_SQUARE = 24  # pixels: where a label is in too few images to hold one out,
 _CUES = 15
 _CUE_RIDGE, _PATCH_RIDGE = 0.0003, 0.25
 _BALANCE_RANGE = (0.5, 3)  # by how much a label's weight is moved towards the mean, so that a rare one counts too
-_POOLING = 1.2  # patches over which the choice between labels is averaged
+
+SURE = 6.0
+"""Log-odds are cut off here before they are averaged, so that no model outvotes another by mere confidence."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +61,7 @@ def sample_scene(
         covered = mask.pixels & (upper != label)
         lower[covered], upper[covered] = upper[covered], label
     truth = sorted({label for label, _ in regions})
-    reach = 2 * round(_patch_side(picture, patches)) + 1
+    reach = 2 * round(patch_side(picture, patches)) + 1
     near = cv2.dilate((labels != NO_LABEL).astype(np.uint8), np.ones((reach, reach), np.uint8)) > 0
     empty = (labels == NO_LABEL) & ~ignored.dense()
     strata = [(labels == label, max(_SAMPLES // len(truth), _LEAST_LABEL_SAMPLES)) for label in truth]
@@ -112,27 +115,45 @@ def fit_classifier(examples: PixelExamples, episodes: int) -> tuple[Floats, Ints
     return fit_logistic(features, target, weight, ridge, coef, offset.T), predicted
 
 
-def classify(picture: Picture, patches: Floats, coef: Floats) -> tuple[NDArray[np.uint16], NDArray[np.uint8]]:
-    """Two maps of the working image: each pixel's predicted target, and its chance from 0 to 255."""
+def pixel_logits(picture: Picture, patches: Floats, coef: Floats) -> Floats:
+    """Labels x height x width: each label's logit against the background."""
     shape, cues = picture.working_shape, _cues(_colours(picture.pixels))
-    logits = []
-    for column in coef.T:
-        values = patch_logits(patches, column[_CUES:], shape, (0, 0, shape[1], shape[0]))
+    logits = np.empty((coef.shape[1], *shape), np.float32)
+    for values, column in zip(logits, coef.T, strict=True):
+        values[:] = patch_logits(patches, column[_CUES:], shape, (0, 0, shape[1], shape[0]))
         for cue, weight in zip(cues, column.tolist(), strict=False):
             cv2.scaleAdd(cue, weight, values, dst=values)
-        logits.append(values)
-    odds = sum(np.exp(values.clip(NEVER, -NEVER)) for values in logits) * np.ones(shape, np.float32)
-    found = odds > 1
+    return logits.clip(NEVER, -NEVER, out=logits)
+
+
+def log_odds(logits: Floats) -> Floats:
+    """Of each label against the background and all other labels, which is what the head gives."""
+    odds = np.exp(logits.clip(-2 * SURE, 2 * SURE))
+    return np.asarray(np.log(odds / (1 + odds.sum(axis=0) - odds).clip(1)).clip(-SURE, SURE), np.float32)
+
+
+def from_log_odds(values: Floats) -> Floats:
+    """Logits against the background. Labels that together claim more than all leave it next to nothing."""
+    chances = expit(values)
+    return np.asarray(np.log(chances / (1 - chances.sum(axis=0)).clip(expit(-SURE))), np.float32)
+
+
+def classify(logits: Floats, reach: float, *, gapless: bool) -> tuple[NDArray[np.uint16], NDArray[np.uint8]]:
+    """Two maps: each pixel's predicted target, and its chance from 0 to 255. If `gapless`, none is background.
+
+    The choice between labels is averaged over `reach` pixels.
+    """
+    odds = np.exp(logits).sum(axis=0)
+    found = (odds > 1) | gapless
     target, own = found.astype(np.uint16), logits[0]
     if len(logits) > 1:
         # The label is pooled over the found pixels nearby: a leaf is not half of one plant and half of another.
-        reach = _POOLING * _patch_side(picture, patches)
         best = blur(own * found, reach)
         for index, values in enumerate(logits[1:], 2):
             pooled = blur(values * found, reach)
             wins = (pooled > best) & found
             target[wins], own, best = index, np.where(wins, values, own), np.maximum(best, pooled)
-    return target, (255 * np.exp(own.clip(NEVER, -NEVER)) / (1 + odds)).astype(np.uint8)
+    return target, (255 * np.exp(own) / (odds + (not gapless))).astype(np.uint8)
 
 
 def _folds(examples: PixelExamples) -> Ints:
@@ -143,7 +164,7 @@ def _folds(examples: PixelExamples) -> Ints:
     return np.asarray(folds)
 
 
-def _patch_side(picture: Picture, patches: Floats) -> float:
+def patch_side(picture: Picture, patches: Floats) -> float:
     return math.sqrt(math.prod(picture.working_shape) / math.prod(patches.shape[:2]))
 
 

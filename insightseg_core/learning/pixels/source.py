@@ -1,52 +1,46 @@
-"""The pixel classifier as a source of regions."""
+"""The pixel classifier as a source of regions, with the head where memory has one."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 
 from insightseg_core.data.arrays import Arrays, Floats
-from insightseg_core.data.boxes import as_box
+from insightseg_core.data.boxes import as_box, stack
+from insightseg_core.data.clicking import middle
+from insightseg_core.data.images import Picture
 from insightseg_core.data.masks import Mask
+from insightseg_core.data.policy import label_key
 from insightseg_core.data.regions import Region
-from insightseg_core.learning.contacts import fit_splitting
-from insightseg_core.learning.evidence import TrueRegions
+from insightseg_core.learning.adapters.examples import from_canvas
+from insightseg_core.learning.adapters.model import Head
 from insightseg_core.learning.overlaps import OverlapRule, fit_overlaps
-from insightseg_core.learning.pixels.classifier import PixelExamples, classify, fit_classifier, pixel_examples
-from insightseg_core.learning.pixels.instances import clumps, split
+from insightseg_core.learning.pixels.classifier import (
+    SURE,
+    PixelExamples,
+    classify,
+    fit_classifier,
+    from_log_odds,
+    log_odds,
+    patch_side,
+    pixel_examples,
+    pixel_logits,
+)
+from insightseg_core.learning.pixels.shapes import Shapes
 from insightseg_core.learning.sources import ADDS, Findings, HeldOut, Query
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.learning.table import Flags, Ints
-from insightseg_core.learning.training import EpisodeEvidence, TrainingSet
+from insightseg_core.learning.training import TrainingSet
 
-_SMALL_QUANTILE, _BELOW_SMALL = 0.1, 0.6  # a region under this share of that quantile of the true areas is dropped
 _LEAST_CHANCE = 0.55
-_MOST_CLUMPS = 100  # of one label
 _SAME_REGION = 0.4  # IoU; below it the segmenter has outlined something else
-
-
-@cacheable
-@dataclass(frozen=True)
-class Shapes:
-    """How a label's pixels are made into regions. Sizes are shares of the image's."""
-
-    least_area: float
-    typical_side: float
-    """Of an object, if the team keeps touching ones apart; otherwise 0, and clumps are not split."""
-    sharpen: bool
-    """The segmenter draws its edges better than colour does."""
-    split_by: tuple[str, ...] = ()
-    """The insight without which clumps would not be split, if there is one."""
-
-    def cut(self, pixels: Mask) -> Iterator[tuple[Mask, tuple[str, ...]]]:
-        """Each object, with the insight that split it off its clump."""
-        least, side = self.least_area * math.prod(pixels.shape), self.typical_side * math.prod(pixels.shape) ** 0.5
-        for clump in clumps(pixels)[:_MOST_CLUMPS]:
-            parts = split(clump, side) if clump.area >= least else []
-            yield from ((part, self.split_by if len(parts) > 1 else ()) for part in parts if part.area >= least)
+_SEGMENTER_SHARE = 0.6  # of the log-odds of an outline that is redrawn from its box; the rest are the pixels' own
+_POOLING, _AREA_POOLING, _POOLING_OF_SIDE = 1.2, 0.3, 0.15  # in patches, twice; and in sides of an object
+_GAPLESS = 0.85  # the share of an image that a team's areas cover, from which it means to leave nothing out
 
 
 @cacheable
@@ -56,6 +50,8 @@ class PixelSource:
     shapes: Mapping[str, Shapes]
     """For each label, in the order of the columns of `coef`."""
     overlaps: tuple[OverlapRule, ...]
+    gapless: bool
+    """The labels are areas that together cover the team's images."""
 
     @classmethod
     def fit(cls, training: TrainingSet, rivals: Mapping[str, HeldOut]) -> tuple[PixelSource, dict[str, HeldOut]] | None:
@@ -67,8 +63,10 @@ class PixelSource:
         for target, (label, rival) in enumerate(rivals.items(), 1):
             judged = _in_boxes(examples, [rival.judged(episode) for episode in episodes])
             scores[label] = _score(examples, examples.target == target, predicted == target, judged)
-            shapes[label] = _fit_shapes(training.recent(label), label, _edge_iou(examples, predicted, target))
-        return cls(coef, shapes, fit_overlaps(training)), scores
+            shapes[label] = Shapes.fit(training.recent(label), label, _edge_iou(examples, predicted, target))
+        covered = np.average(examples.target > 0, weights=examples.samples.share) if len(examples) else 0
+        gapless = bool(covered >= _GAPLESS) and any(it.is_area for it in shapes.values())
+        return cls(coef, shapes, fit_overlaps(training), gapless), scores
 
     def finish(self, training: TrainingSet, labels: Sequence[str]) -> PixelSource:
         return self
@@ -81,14 +79,16 @@ class PixelSource:
         regions, expected_errors = [], 0.0
         for label in (label for label in self.shapes if label in credits):
             judged = Mask.union(shape, (Mask.from_box(shape, as_box(box)) for box in earlier.judged.get(label, ())))
-            for mask, split_by in self.shapes[label].cut(self._pixels(maps, label)):
+            shapes, use = self.shapes[label], query.adapters.use(label)
+            cores = from_canvas(maps[f"cores of {label_key(label)}"], shape) if use.division == "cores" else None
+            for mask, split_by in shapes.cut(self._pixels(maps, label), use, cores):
                 if 2 * mask.overlap(judged) < mask.area:
                     left, top, right, bottom = mask.xyxy
                     chance = float(np.mean(maps["chance"][top:bottom, left:right][mask.pixels])) / 255
                     expected_errors += min(chance, 1 - chance)
-                    if chance >= _LEAST_CHANCE:
+                    if chance >= _LEAST_CHANCE or shapes.is_area:
                         regions.append(Region(label, mask, chance, insights=credits[label] + split_by))
-        return Findings(self._sharpened(query, regions), expected_errors=expected_errors)
+        return Findings(self._outlined(query, regions, maps), expected_errors=expected_errors)
 
     def _pixels(self, maps: Arrays, label: str) -> Mask:
         """A pixel has one target, so a whole takes back those of its parts that touch it before it is cut up."""
@@ -99,23 +99,76 @@ class PixelSource:
         return Mask.union(own.shape, (own, *(piece for piece in pieces if piece.touches(own))))
 
     def _maps(self, query: Query) -> Arrays:
-        perception, picture = query.perception, query.picture
+        perception, picture, head = query.perception, query.picture, query.adapters.head
+        shares = [query.adapters.use(label).head for label in self.shapes]
 
         def compute() -> Arrays:
-            target, chance = classify(picture, perception.fine_patches(picture), self.coef)
-            return {"column": target, "chance": chance}
+            patches, cores = perception.fine_patches(picture), dict[str, Floats]()
+            logits = pixel_logits(picture, patches, self.coef)
+            if head and any(shares):
+                logits, cores = self._with_head(query, head, logits)
+            target, chance = classify(logits, self._reach(picture, patches), gapless=self.gapless)
+            return {"column": target, "chance": chance, **{f"cores of {it}": cores[it] for it in cores}}
 
-        return perception.cache.fetch(
-            perception.key(picture, perception.names.patch_encoder, self.coef.tobytes()), compute
+        fitted = (
+            self.coef.tobytes(),
+            self.gapless,
+            self._least_side,
+            head.digest if head and any(shares) else "",
+            shares,
         )
+        return perception.cache.fetch(perception.key(picture, perception.names.patch_encoder, *fitted), compute)
 
-    def _sharpened(self, query: Query, regions: list[Region]) -> tuple[Region, ...]:
-        rough = [index for index, region in enumerate(regions) if self.shapes[region.label].sharpen]
-        masks = query.perception.masks(query.picture, [regions[index].mask.xyxy for index in rough])
-        for index, mask in zip(rough, masks, strict=True):
-            if mask.iou(regions[index].mask) >= _SAME_REGION:
-                regions[index] = replace(regions[index], mask=mask)
-        return tuple(regions)
+    @property
+    def _least_side(self) -> float:
+        return min(shapes.typical_side for shapes in self.shapes.values())
+
+    def _reach(self, picture: Picture, patches: Floats) -> float:
+        """Pixels over which the choice between labels is averaged: too few to swallow the smallest objects."""
+        most = (_AREA_POOLING if self.gapless else _POOLING) * patch_side(picture, patches)
+        return min(most, _POOLING_OF_SIDE * self._least_side * math.sqrt(math.prod(picture.working_shape)))
+
+    def _with_head(self, query: Query, head: Head, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
+        """The logits, moved by a share of how the head differed from the classifier of its time; and the cores."""
+        from insightseg_core.learning.adapters.head import run_head  # imports torch, which takes seconds
+
+        picture, values = query.picture, log_odds(logits)
+        masks, cores = run_head(head, query.perception, picture)
+        same, patches = np.array_equal(head.linear_coef, self.coef), query.perception.fine_patches(picture)
+        then = values.copy() if same else log_odds(pixel_logits(picture, patches, head.linear_coef))
+        earlier = dict(zip(map(label_key, head.linear_labels), then, strict=True))
+        for own, label in zip(values, self.shapes, strict=True):
+            if share := query.adapters.use(label).head:
+                seen = from_canvas(masks[label_key(label)], picture.working_shape).clip(-SURE, SURE)
+                own += share * (seen - earlier.get(label_key(label), own))
+        return from_log_odds(values), cores
+
+    def _outlined(self, query: Query, regions: list[Region], maps: Arrays) -> tuple[Region, ...]:
+        """The regions, as the segmenter draws them where it does that better."""
+        perception, picture, adapters = query.perception, query.picture, query.adapters
+        learned = {index: it for index, region in enumerate(regions) if (it := adapters.redrawing(region.label))}
+        plain = [
+            index
+            for index, region in enumerate(regions)
+            if self.shapes[region.label].sharpen and not adapters.use(region.label).head and index not in learned
+        ]
+        masks = dict(zip(plain, perception.masks(picture, [regions[index].mask.xyxy for index in plain]), strict=True))
+        outliner = perception.outliner(picture)
+        for index, prompt in learned.items():
+            mask = regions[index].mask
+            if adapters.use(regions[index].label).from_middle:
+                share, outline = 1.0, outliner.prompted_outline(None, [middle(mask)], prompt, near=mask.xyxy)
+            else:
+                share, (outline,) = _SEGMENTER_SHARE, outliner.outlines(stack([mask.xyxy]), prompt)
+            left, top, right, bottom = outline.xyxy
+            sureness = np.abs(logit((maps["chance"][top:bottom, left:right] + 0.5) / 256))
+            own = np.where(mask.window(outline.xyxy), sureness, -sureness)
+            mixed = own + share * (outline.logits.clip(-SURE, SURE) - own)
+            masks[index] = replace(outline, logits=mixed).mask()
+        return tuple(
+            replace(region, mask=masks[i]) if i in masks and masks[i].iou(region.mask) >= _SAME_REGION else region
+            for i, region in enumerate(regions)
+        )
 
 
 def _score(examples: PixelExamples, true: Flags, predicted: Flags, judged: Flags) -> HeldOut:
@@ -133,22 +186,6 @@ def _edge_iou(examples: PixelExamples, predicted: Ints, target: int) -> float:
     confused = (predicted > 0) & (examples.target > 0) & (true != found)
     counted = examples.samples.near & (true | found) & ~confused
     return float(share[counted & true & found].sum() / max(share[counted].sum(), 1e-9))
-
-
-def _fit_shapes(episodes: Sequence[EpisodeEvidence], label: str, edge_iou: float) -> Shapes:
-    own = [episode.truth(label) for episode in episodes]
-    if not any(own):
-        return Shapes(0, 0, False)
-    areas = np.concatenate([rows.area / it.regions.image_area for rows, it in zip(own, episodes, strict=True)])
-    truth = TrueRegions.join(own)
-    tried = truth.segmenter_iou[~np.isnan(truth.segmenter_iou)]
-    splits, split_by = fit_splitting(episodes, label)
-    return Shapes(
-        least_area=float(_BELOW_SMALL * np.quantile(areas, _SMALL_QUANTILE)),
-        typical_side=float(np.median(truth.side)) if splits else 0,
-        sharpen=bool(tried.size and tried.mean() > edge_iou),
-        split_by=split_by,
-    )
 
 
 def _in_boxes(examples: PixelExamples, boxes_by_episode: Sequence[Floats]) -> Flags:

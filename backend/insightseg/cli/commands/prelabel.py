@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from insightseg.cli import options
-from insightseg.terminal import out, plain, print_error, progress, warn
+from insightseg.terminal import err, out, plain, print_error, progress, warn
 from insightseg.wording import count
 from insightseg_core.errors import InputError
 
@@ -68,6 +68,8 @@ def prelabel(
 
 def _run(batch: Batch) -> None:
     runners = batch.job_runners()
+    with err.status("Training the adapters, if they are due (a few minutes on a CPU)"):
+        batch.train_adapters()
     with progress() as bars, closing(batch.run()) as steps:
         bar = bars.add_task(
             f"Predicting on {count(runners, 'worker')}" if runners else "Predicting", total=len(batch.wanted)
