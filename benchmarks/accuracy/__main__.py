@@ -10,6 +10,8 @@ from insightseg.settings import Settings
 from insightseg_core.memory.database import Database
 
 ROWS = {
+    "actions": conditions.actions,
+    "early": conditions.early,
     "taught": conditions.taught,
     "flip": conditions.flipped,
     "bounded": conditions.bounded,
@@ -26,10 +28,11 @@ def main() -> None:
     parser.add_argument(
         "peer", type=Path, nargs="?", default=PLAIN_PIPELINE, help="a script to use in place of plain.py"
     )
-    parser.add_argument("--rows", nargs="+", choices=["peer", *ROWS], default=["peer", *list(ROWS)[:-1]])
-    parser.add_argument("--sets", nargs="+", default=["streets", "outfits", "field", "everyday"])
+    parser.add_argument("--rows", nargs="+", choices=["peer", *ROWS], default=["actions"])
+    parser.add_argument("--sets", nargs="+", help="all, if left out")
     parser.add_argument("--home", type=Path, help="keeps converted models, cached features and the peer's answers")
     given = parser.parse_args()
+    given.sets = given.sets or sorted(path.parent.name for path in given.datasets.glob("*/teach.json"))
 
     table: dict[str, dict[str, str]] = {}
     for name in given.sets:

@@ -18,8 +18,10 @@ from insightseg_core.data.masks import Mask
 from insightseg_core.data.policy import Policy
 from insightseg_core.data.regions import Region
 from insightseg_core.formats.labelled import Truth
+from insightseg_core.memory.memory import Memory
 
 _FEW, _ORDERS = (1, 5, 10), 3
+_EARLY = 5
 _NOISE = 0.1
 _FLIP_IMAGES = 15
 _SIZES, _TIMED = (100, 2000), 5
@@ -29,8 +31,23 @@ def cell(figures: dict[str, float]) -> str:
     return f"{figures['giou']:.1f} / {figures['fixes']:.2f}"
 
 
+def actions(trial: Trial) -> dict[str, str]:
+    """The headline: an annotator's work once the teach set is learned, before and after its adapters are trained."""
+    memory = trial.learn(trial.new_memory(), trial.teach)
+    before, start = _work(trial, memory), time.perf_counter()
+    trial.adapted(memory)
+    seconds, after = time.perf_counter() - start, _work(trial, memory)
+    rows = {title: f"{before[title]} \N{RIGHTWARDS ARROW} {after[title]}" for title in before}
+    return {**rows, "Seconds to train the adapters": f"{seconds:.0f}"}
+
+
+def early(trial: Trial) -> dict[str, str]:
+    memory = trial.adapted(trial.learn(trial.new_memory(), trial.teach[:_EARLY]))
+    return {f"{title}, after {_EARLY} images": value for title, value in _work(trial, memory).items()}
+
+
 def taught(trial: Trial) -> dict[str, str]:
-    """The headline, how quickly it is reached, how much of it survives bad labels, and what the score is worth."""
+    """Without adapters: how quickly memory learns, how much survives bad labels, and what the score is worth."""
     memory = trial.learn(trial.new_memory(), trial.teach)
     empty, full = trial.figures(None), trial.figures(memory)
     unguided = [trial.engine.predict(picture, Policy(trial.policy.labels)).regions for picture, _ in trial.test]
@@ -124,11 +141,23 @@ def cross_validated(trial: Trial) -> dict[str, str]:
     held, regions = [], []
     for fold in range(4):
         own, rest = (list(itertools.compress(trial.teach, chosen)) for chosen in (folds == fold, folds != fold))
-        regions += [prediction.regions for prediction in trial.predict(trial.learn(trial.new_memory(), rest), own)]
+        memory = trial.adapted(trial.learn(trial.new_memory(), rest))
+        regions += [prediction.regions for prediction in trial.predict(memory, own)]
         held += own
     return {
         "Teach set, empty memory: gIoU / edits": cell(trial.figures(None, trial.teach)),
         "Teach set, 4-fold: gIoU / edits": cell(trial.score(regions, held)),
+    }
+
+
+def _work(trial: Trial, memory: Memory) -> dict[str, str]:
+    predictions = trial.predict(memory)
+    (one, each), figures = trial.clicks(memory, predictions), trial.score([it.regions for it in predictions])
+    return {
+        "IoU after one click": f"{one:.1f}",
+        "Actions an object": f"{each:.2f}",
+        "First-pass gIoU": f"{figures['giou']:.1f}",
+        "Edits an image": f"{figures['fixes']:.2f}",
     }
 
 

@@ -1,24 +1,32 @@
 """One data set, with throwaway memories to teach and its test images to score."""
 
+import random
 import subprocess
 import sys
 import uuid
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.speed.rig import ImageSet
 from insightseg.batch.dataset import read_dataset
 from insightseg.batch.running import Failures
+from insightseg_core.data.clicking import Point
 from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.data.images import Picture
+from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.data.scoring import score_image, summarise
+from insightseg_core.evaluation.actions import ious_by_click, review
 from insightseg_core.formats.labelled import Truth
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 from insightseg_core.pipeline import Engine
 
 Labelled = tuple[Picture, Truth]
+
+_MOST_OBJECTS = 120  # that are clicked on
 
 
 class Trial:
@@ -41,6 +49,26 @@ class Trial:
             origin = Origin(str(position), position)
             self.engine.learn(Submission(origin, picture, self.policy, truth.regions, served, truth.ignored), memory)
         return memory
+
+    def adapted(self, memory: Memory) -> Memory:
+        self.engine.adapt(memory)
+        return memory
+
+    def clicks(self, memory: Memory | None, predictions: Sequence[Prediction]) -> tuple[float, float]:
+        """On a sample of the test objects: the IoU after one click in percent, and the actions that each takes."""
+        reviews = [review(t.regions, p.regions, t.ignored) for (_, t), p in zip(self.test, predictions, strict=True)]
+        missed = {id(region) for regions, _ in reviews for region in regions}
+        objects = [(picture, region) for picture, truth in self.test for region in truth.regions]
+        first, clicks = [], []
+        for index in sorted(random.Random(0).sample(range(len(objects)), min(len(objects), _MOST_OBJECTS))):
+            picture, region = objects[index]
+            ious = ious_by_click(partial(self._click, memory, picture), region)
+            first.append(next(ious))
+            clicks.append(1 + len(list(ious)) if id(region) in missed else 0)
+        return 100 * fmean(first), fmean(clicks) + sum(deletions for _, deletions in reviews) / len(objects)
+
+    def _click(self, memory: Memory | None, picture: Picture, label: str, points: Sequence[Point]) -> Mask:
+        return self.engine.segment(picture, points=points, label=label, policy=self.policy, memory=memory)
 
     def predict(self, memory: Memory | None, labelled: Sequence[Labelled] = ()) -> list[Prediction]:
         return [self.engine.predict(picture, self.policy, memory) for picture, _ in labelled or self.test]
