@@ -5,6 +5,8 @@ import pytest
 
 # A run started in the background ignores SIGINT, and so would the commands that tests stop with Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Test files run side by side, and torch's idle threads would otherwise spin on the cores that the others need.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(autouse=True)

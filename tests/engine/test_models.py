@@ -12,8 +12,12 @@ import transformers
 from PIL import Image
 
 from insightseg_core import Labeller, Mask
+from insightseg_core.data.boxes import stack
 from insightseg_core.data.images import read_picture
+from insightseg_core.data.regions import Region
 from insightseg_core.errors import ModelError
+from insightseg_core.learning.adapters.examples import CanvasFeatures, Example
+from insightseg_core.learning.adapters.prompts import PromptTrainer
 from insightseg_core.models.catalogue import ModelNames, thresholds_for
 from insightseg_core.models.detectors import ZeroShotDetector
 from insightseg_core.models.encoders import Dino
@@ -60,6 +64,22 @@ def test_the_fast_path_gives_the_masks_of_plain_transformers(fast, plain_sam, ph
     assert fast.outliner(picture).prompted(box[0], ()).iou(plain) > 0.97
     best = max(fast.detect(picture, [label]), key=lambda candidate: candidate.score)
     assert fast.masks(picture, [best.xyxy])[0].iou(plain) > 0.9
+
+
+def test_a_learned_prompt_makes_a_click_give_what_was_drawn(fast):
+    picture, box = read_picture(PHOTOS / "coffee.png"), (76, 17, 481, 390)
+    outliner, click = fast.outliner(picture), [(290.0, 140.0, True)]  # on the coffee, while cup and saucer are wanted
+    wanted = outliner.prompted(box, ()) | outliner.prompted((170, 15, 412, 305), ())
+    example = Example(picture, [Region("Cup", wanted)], [], ["Cup"], np.ones((256, 256), np.float32))
+    features = CanvasFeatures.of(fast, picture)
+    trainer = PromptTrainer(fast.segmenter.trainable(), ["Cup"], features, "cpu")
+    list(trainer.train({example: features}, steps=25, rate=2))
+    learned = trainer.adapters().prompt("Cup")
+
+    assert outliner.prompted(None, click).iou(wanted) < 0.5
+    assert outliner.prompted(None, click, learned).iou(wanted) > 0.85
+    spoon = (320, 60, 430, 330)
+    assert outliner.outlines(stack([spoon]), learned)[0].mask().iou(outliner.prompted(spoon, (), learned)) > 0.9
 
 
 def test_torch_and_openvino_agree(fast, home):

@@ -101,7 +101,7 @@ class HeadTrainer:
         index, centre = int(rng.integers(len(maps))), rng.random(2)
         if spots and rng.random() < _ON_OBJECTS:
             own = spots[int(rng.integers(len(spots)))]
-            index, masks = own[rng.integers(len(own))]
+            index, masks = own[int(rng.integers(len(own)))]
             mask = masks[rng.integers(len(masks))]
             spot = np.divmod(rng.choice(np.flatnonzero(mask.pixels)), mask.pixels.shape[1])
             centre = np.add(spot, (mask.top, mask.left)) / mask.shape + rng.uniform(-0.3, 0.3, 2) * _CROP / CELLS
