@@ -16,6 +16,7 @@ from insightseg_core.agents.local.worker import LocalWorker
 from insightseg_core.agents.local.zooming import Points, answer_prompt
 from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
 from insightseg_core.agents.vlm.errors import VlmError
+from insightseg_core.data.clicking import ANY_LABEL
 from insightseg_core.data.corrections import issue_count, passes_gate
 from insightseg_core.data.episodes import Episode, Origin, Source, Submission, image_key
 from insightseg_core.data.images import Picture
@@ -190,7 +191,8 @@ class Engine:
 
     def warm(self, memory: Memory, policy: Policy) -> None:
         """Fit the memory, and load the models that it needs."""
-        self.perception.prepare(self.fit(memory, policy).detector.classes(()))
+        snapshot, _, fit = self._consult(memory, policy)
+        self.perception.prepare(fit.detector.classes(()), snapshot.adapters.prompt(ANY_LABEL) if snapshot else None)
 
     def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
         """At the picture's working resolution, or in its detail if it was seen in tiles."""

@@ -141,10 +141,13 @@ class Outliner:
         return self.cache.fetch((*self.key, self._window, learned.digests[0]), compute, on_disk=False)
 
 
-def load_segmenter(segmenter: Segmenter, pixels: NDArray[np.uint8]) -> None:
+def load_segmenter(segmenter: Segmenter, pixels: NDArray[np.uint8], learned: LearnedPrompt | None = None) -> None:
     """By running it on the smallest window."""
-    window = (0, 0, _STEP, _STEP)
-    segmenter.decode(segmenter.encode(pixels, window), window, np.ones((1, 1, 2), np.float32), (1,))
+    window, click = (0, 0, _STEP, _STEP), np.ones((1, 2), np.float32)
+    embedding = segmenter.encode(pixels, window)
+    segmenter.decode(embedding, window, click[None], (1,))
+    if learned:
+        segmenter.decode_adapted(embedding, window, window, click, (1,), learned.tokens)
 
 
 def window_around(boxes: Floats, shape: Shape) -> Window:

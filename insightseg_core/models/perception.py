@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from insightseg_core.models.catalogue import ModelNames, encoder_name
 from insightseg_core.models.detectors import Detr, ZeroShotDetector
 from insightseg_core.models.encoders import Dino, SentenceEncoder, pool, resample
 from insightseg_core.models.objects import ASKED, Candidate, Objects, is_asked
-from insightseg_core.models.outlines import Outliner, load_segmenter
+from insightseg_core.models.outlines import LearnedPrompt, Outliner, load_segmenter
 from insightseg_core.models.roles import Detector, OpenDetector, PatchEncoder, Segmenter, TextEncoder
 from insightseg_core.models.runtime import choose_runtime
 from insightseg_core.models.segmenter import Sam
@@ -55,7 +56,7 @@ class Perception:
     adapts: bool = False
     """Whether adapters are trained here. Those that a memory has are used in any case."""
     _meanings: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    _prepared: set[bool] = field(default_factory=set)
+    _prepared: set[tuple[bool, bool]] = field(default_factory=set)
 
     @classmethod
     def load(
@@ -161,18 +162,18 @@ class Perception:
 
         return np.stack([vector(text) for text in texts]) if texts else np.zeros((0, 0), np.float32)
 
-    def prepare(self, classes: Sequence[str]) -> None:
-        """Load the models by running each once; the open detector only if one of `classes` needs it."""
+    def prepare(self, classes: Sequence[str], learned: LearnedPrompt | None = None) -> None:
+        """Load the models by running each once; the open detector and the adapted decoder only if they are needed."""
         asked = any(name.startswith(ASKED) for name in classes)
-        if asked not in self._prepared:
+        if (asked, bool(learned)) not in self._prepared:
             pixels = np.zeros((64, 64, 3), np.uint8)
             self.detector.detect(pixels)
             if asked:
                 self.open_detector.detect(pixels, ["object"])
             self.patch_encoder.crops([pixels])
             self.text_encoder.embed("object")
-            load_segmenter(self.segmenter, pixels)
-            self._prepared.update({asked, False})
+            load_segmenter(self.segmenter, pixels, learned)
+            self._prepared.update(product({asked, False}, {bool(learned), False}))
 
     def check(self) -> str:
         """Load and run every model. Returns the runtime and its precision."""
