@@ -28,7 +28,7 @@ class Labeller:
     engine: Engine
     memory: Memory
     policy: Policy
-    _just_learned: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
+    _made_due: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     @classmethod
     def open(
@@ -40,11 +40,12 @@ class Labeller:
         return cls(Engine(settings.perception()), Memory(database, memory), policy)
 
     def predict(self, image: Picture | Path | str) -> Prediction:
-        """Trains adapters first if they are due, unless a single correction has just been made."""
+        """Trains adapters first if they are due, unless the last lesson has only just made them so."""
         self.engine.update(self.memory)
-        if len(self._just_learned) != 1:
+        if self._made_due:
+            self._made_due.clear()
+        else:
             self.engine.adapt(self.memory)
-        self._just_learned.clear()
         return self.engine.predict(_picture(image), self.policy, self.memory)
 
     def learn(
@@ -56,14 +57,16 @@ class Labeller:
         `served` is the prediction that was corrected. Without it, that of an empty memory stands in. An image that was
         taught before keeps its first: a later one owes its merits to the very lesson that is being replaced.
         """
-        picture = _picture(image)
+        picture, was_due = _picture(image), self.memory.view().adapters_due
         for earlier, _ in earlier_answers(self.memory, picture, self.policy):
             served = earlier.served if set(earlier.policy.labels) >= set(self.policy.labels) else None
         submission = Submission(
             Origin("", time.time(), task=picture.name), picture, self.policy, tuple(regions), served
         )
         episode = teach(self.engine, self.memory, submission)
-        self._just_learned.add(picture.digest)
+        self._made_due.clear()
+        if not was_due:
+            self._made_due.add(picture.digest)
         return episode.corrections if episode else ()
 
     def insights(self) -> tuple[Insight, ...]:

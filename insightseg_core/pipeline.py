@@ -117,11 +117,14 @@ class Engine:
             return recalled.fit.conventions.arrange(self._local.propose(seen, recalled.policy, recalled))
 
         view = memory.view()
-        name = label and view.controls.present_names((policy.find(label) or label,), time.time())[0]
-        across = self.fit(memory, policy).tiling.across(picture) if picture.file else 1
-        return answer_prompt(
-            partial(self._answerer.mask, self._usable(view), name, first_pass), picture, box, points, across
-        )
+        snapshot, labels = self._usable(view), view.controls.present_names(policy.labels, time.time())
+        names = dict(zip(policy.labels, labels, strict=True))
+        if label != ANY_LABEL:
+            label = names.get(policy.find(label or "") or "")
+        elif snapshot and not snapshot.adapters.knows(labels):
+            label = None
+        across = self._answerer.tiles_across(snapshot, labels, picture)
+        return answer_prompt(partial(self._answerer.mask, snapshot, label, first_pass), picture, box, points, across)
 
     def embed(self, picture: Picture) -> None:
         """Do the slow half of `segment` now."""

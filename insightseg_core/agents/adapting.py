@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from insightseg_core.data.corrections import REGROUPINGS
 from insightseg_core.data.episodes import Episode, Source
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.policy import Policy, label_key
@@ -30,30 +31,35 @@ def adapters_due(perception: Perception, memory: Memory) -> bool:
 
 
 def train_adapters(
-    perception: Perception, memory: Memory, prior: Callable[[Policy, str], LabelPrior]
+    perception: Perception, memory: Memory, prior: Callable[[Policy, str, Sequence[str]], LabelPrior]
 ) -> Iterator[None]:
     """Does nothing unless they are due. Yields often, and may be left there: only the last step stores anything."""
     if not adapters_due(perception, memory):
         return
-    snapshot = memory.snapshot()
-    training = snapshot.training_set({})
+    view = memory.view()
+    training = view.snapshot.training_set({})
     examples: dict[EpisodeEvidence, list[Example]] = {}
     sample = _sample([it for it in training.episodes if it.episode.origin.source is Source.PERSON])
-    spellings = _labels(sample)
+    spellings, most = _labels(sample), (_MOST_SHOWING + _MOST_EMPTY) // max(len(sample), 1)
     for evidence in sample:
-        if (
-            episode := memory.episode(evidence.episode.origin.key)
-        ) and episode.origin.time == evidence.episode.origin.time:
-            examples[evidence] = _examples(episode, evidence, spellings, (_MOST_SHOWING + _MOST_EMPTY) // len(sample))
+        origin = evidence.episode.origin
+        if (episode := memory.episode(origin.key)) and episode.origin.time == origin.time:
+            examples[evidence] = _examples(episode, evidence, spellings, most)
         yield
     adapters = Adapters()
     if sum(any(it.regions for it in own) for own in examples.values()) >= LEAST_EPISODES:
         from insightseg_core.learning.adapters.fitting import fit_adapters  # imports torch, which takes seconds
 
         policy = Policy(tuple(sorted(spellings.values())))
-        priors = {label: prior(policy, label) for label in policy.labels}
-        adapters = yield from fit_adapters(perception, replace(training, priors=priors, episodes=[*examples]), examples)
-    save_adapters(memory.database, memory.name, Basis.of(snapshot, [it.episode for it in examples]), adapters)
+        priors = {label: prior(policy, label, view.controls.former_names(label)) for label in policy.labels}
+        training = replace(training, priors=priors, episodes=[*examples])
+        try:
+            adapters = yield from fit_adapters(perception, training, examples)
+        finally:  # an image that was erased meanwhile has had its features cached again
+            held = {record.image for record in memory.view().records}
+            if erased := {it.picture.digest for own in examples.values() for it in own} - held:
+                perception.cache.forget(*erased)
+    save_adapters(memory.database, memory.name, Basis.of(view.snapshot, [it.episode for it in examples]), adapters)
 
 
 def _sample(episodes: Sequence[EpisodeEvidence]) -> list[EpisodeEvidence]:
@@ -87,6 +93,9 @@ def _examples(episode: Episode, evidence: EpisodeEvidence, spellings: dict[str, 
     causes, examples = CauseMap(episode), []
     for view in sorted(views_of(episode), key=lambda view: -len(view.episode.submitted))[:most]:
         own, weight = view.episode, evidence.weight[causes.within(view.tile).pixels]
+        for index, edit in zip(view.indexes, own.corrections, strict=True):
+            if edit.kind in REGROUPINGS and not evidence.weight[causes.of(index)]:
+                weight[edit.mask.dense()] = 0
         withdrawn = Mask.from_dense(weight == 0)  # neither right nor wrong
         regions = [
             replace(it, mask=left) for it in own.submitted if 2 * (left := it.mask - withdrawn).area > it.mask.area

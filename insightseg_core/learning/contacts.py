@@ -56,6 +56,12 @@ def fit_splitting(episodes: Sequence[EpisodeEvidence], label: str) -> tuple[bool
     return True, tuple(it for it in latest if not _splits([_without(episode, it) for episode in episodes], label))
 
 
+def last_regrouped(episodes: Sequence[EpisodeEvidence], label: str) -> float:
+    """The time of the latest episode in which an annotator split or merged the label's regions, or 0."""
+    edited = (it for it in episodes if (rows := _rows(it, label)) and it.weight[rows.cause[rows.edited]].any())
+    return max((it.episode.origin.time for it in edited), default=0)
+
+
 def fit_joining(episodes: Sequence[EpisodeEvidence], label: str) -> str:
     """The insight that says to join a label's touching regions, or "" to leave them as they were found."""
     habits = list(_habits(episodes, label))[-_LATEST:]

@@ -69,10 +69,13 @@ class Basis:
         )
 
     def is_behind(self, snapshot: Snapshot) -> bool:
+        """Whether an insight has come to count, a label has had its first lesson, or many episodes are new."""
         taught, active = by_people(snapshot), _active(snapshot)
         new = max(len(taught) - self.count, sum(episode.origin.time > self.newest for episode in taught))
         revived = any(snapshot.aliases.get(name, name) in active for name in self.idle)
-        return revived or new >= min(max(_GROWTH * self.count, 1), _MOST_WAITING)
+        known = {snapshot.aliases.get(name, name) for name in self.active}
+        now, then = ({it.label for it in snapshot.insights if it.id in ids} for ids in (active, known))
+        return revived or (new > 0 and not now <= then) or new >= min(max(_GROWTH * self.count, 1), _MOST_WAITING)
 
 
 @dataclass(frozen=True, eq=False)

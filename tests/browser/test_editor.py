@@ -178,7 +178,7 @@ def test_clicks_add_to_a_suggestion_and_an_alt_click_takes_away(start, editor, l
 
 
 def test_a_click_follows_what_earlier_corrections_taught(start, editor, label_studio, backend):
-    trailer, config = (215, 80, 285, 110), new("brush")
+    trailer, config = (215, 80, 285, 110), template(["car"])
     images = [draw((GREEN, CART), (PINK, trailer), shape=SHAPE, seed=seed) for seed in range(4)]
     project, tasks = start(config, *images)
 

@@ -16,6 +16,7 @@ from insightseg_core.learning.adapters import fitting
 from insightseg_core.learning.adapters.model import Use
 from insightseg_core.learning.adapters.prompting import with_first_pass
 from insightseg_core.learning.pixels.instances import split_at_cores
+from insightseg_core.learning.pixels.shapes import Shapes
 from insightseg_core.memory import schema
 from insightseg_core.memory.adapters import Basis, save_adapters
 from insightseg_core.memory.memory import Memory, list_memories
@@ -164,12 +165,51 @@ def test_the_sample_is_bounded_and_keeps_a_rare_label(engine, memory):
     assert {"a1", "a59"} <= set(keys)
 
 
-def test_a_labeller_trains_them_but_not_right_after_one_correction(engine, memory):
+def test_a_click_with_no_label_is_plain_while_the_project_has_a_label_that_is_not_trained(engine, trained):
+    assert click(engine, trained, ANY_LABEL, parse_policy(["Person", "Bag"])) == BODY
+    assert click(engine, trained, ANY_LABEL, parse_policy(["Car"])) == BODY
+
+
+def test_the_first_lesson_about_a_label_makes_them_due(engine, memory):
+    teach(engine, memory, range(8))
+    engine.adapt(memory)
+    regions = (*WITH_HAT, region("Weed", RIGHT))
+    engine.learn(Submission(Origin("b", 9), hatted(9), parse_policy(["Person", "Weed"]), regions), memory)
+    assert memory.view().adapters_due
+
+
+def test_an_image_that_is_purged_during_a_fit_leaves_no_features(engine, memory, tmp_path):
+    teach(engine, memory, range(4))
+    for step, _ in enumerate(engine.adapting(memory)):
+        if step == 4:
+            engine.perception.cache.forget(hatted(1).digest)
+            Steering(memory).purge(hatted(1).digest)
+    left = set((tmp_path / "cache").iterdir())
+    engine.perception.cache.forget(hatted(1).digest)
+    assert set((tmp_path / "cache").iterdir()) == left
+
+
+@pytest.mark.parametrize(
+    ("division", "splits", "regrouped", "expected"),
+    [
+        ("none", True, 5, "none"),
+        ("none", True, 6, "density"),
+        ("cores", True, 6, "cores"),
+        ("cores", False, 6, "density"),
+    ],
+)
+def test_a_split_or_merge_since_the_fit_decides_how_objects_are_divided(division, splits, regrouped, expected):
+    shapes, head = Shapes(0, 0.1, splits, False, regrouped=regrouped), fitting.Head((), {}, (), np.zeros(0), 5)
+    assert shapes.updated(Use(head=0.5, division=division), head).division == expected
+
+
+def test_a_labeller_trains_them_but_not_right_after_the_lesson_that_made_them_due(engine, memory):
     labeller = Labeller(engine, memory, PEOPLE)
     teach(engine, memory, range(2))
     labeller.learn(hatted(2), [region("Person", BOTH)])
     labeller.predict(hatted(3))
     assert not stored(memory)
+    labeller.learn(hatted(3), [region("Person", BOTH)])
     labeller.predict(hatted(4))
     assert click(engine, memory) == BOTH
 
@@ -192,7 +232,7 @@ def test_a_correction_changes_the_next_prediction_although_the_head_disagrees(en
     like = fitting.CanvasFeatures.of(engine.perception, hatted(0))
     weights = {name: 0 * it for name, it in fitting.HeadTrainer(["Weed"], like, "cpu").weights().items()}
     weights["out_bias"] -= 3  # a head that doubts every pixel
-    head = fitting.Head(("Weed",), weights, ("Weed",), source.coef)
+    head = fitting.Head(("Weed",), weights, ("Weed",), source.coef, 2)
     adapters = replace(snapshot.adapters, uses={"Weed": Use(head=0.8)}, head=head)
     save_adapters(memory.database, memory.name, Basis.of(snapshot, snapshot.episodes), adapters)
     assert found() == [False, False]

@@ -5,13 +5,14 @@ import threading
 import pytest
 
 from insightseg.jobs.model import JobFilter
+from insightseg.label_studio.templates import template
 from insightseg_core.learning.adapters import fitting
 from insightseg_core.settings import EngineSettings
-from tests.server.messages import WANTED, boxes, drawn, task
-from tests.server.test_learning import PROJECT
+from tests.server.messages import WANTED, Project, boxes, drawn, task
 from tests.support.fakes import GREEN, fake_perception
 from tests.support.label_studio import eventually
 
+PROJECT = Project(config=template(["person"]))
 HAT, WITH_HAT = (GREEN, (16, 0, 48, 16)), (16, 0, 48, 64)
 
 

@@ -10,6 +10,9 @@ from insightseg_core.data.images import Picture
 from insightseg_core.data.masks import Box, Mask
 from insightseg_core.data.regions import Prediction
 from insightseg_core.learning.adapters.prompting import adapted_mask
+from insightseg_core.learning.tiling import Tiling
+from insightseg_core.learning.training import LabelPrior
+from insightseg_core.memory.adapters import Basis
 from insightseg_core.memory.model import Snapshot
 from insightseg_core.models.perception import Perception
 
@@ -19,8 +22,18 @@ _KEPT = 32  # first passes, for the images that annotators have open
 class PromptAnswerer:
     def __init__(self, perception: Perception) -> None:
         self._perception = perception
-        self._first_passes = LRUCache[tuple[object, ...], Prediction](_KEPT)
+        self._first_passes = LRUCache[tuple[object, ...], tuple[Basis, Prediction]](_KEPT)
+        self._tilings = LRUCache[tuple[object, ...], Tiling](_KEPT)
         self._lock = threading.Lock()
+
+    def tiles_across(self, snapshot: Snapshot | None, labels: tuple[str, ...], picture: Picture) -> int:
+        """As for a first pass, but without waiting for all of the memory to be fitted."""
+        if snapshot is None or not picture.file:
+            return 1
+        with self._lock:
+            if (key := (snapshot.digest, labels)) not in self._tilings:
+                self._tilings[key] = Tiling.fit(snapshot.training_set(dict.fromkeys(labels, LabelPrior((), {}))))
+            return self._tilings[key].across(picture)
 
     def plain_mask(self, picture: Picture, box: Box | None, points: Sequence[Point]) -> Mask:
         return self._perception.outliner(picture).prompted(box, points)
@@ -39,13 +52,14 @@ class PromptAnswerer:
             return self.plain_mask(picture, box, points)
 
         def regions() -> list[Mask]:
-            """Kept until the adapters change, so that a click does not wait for each new lesson to be fitted."""
+            """Kept until the adapters change or work is taken back, so that clicks do not wait for new lessons."""
             key = picture.digest, picture.checksum, snapshot.adapters_id, label
             with self._lock:
-                prediction = self._first_passes.get(key)
-            prediction = prediction or first_pass(picture)
+                kept = self._first_passes.get(key)
+            if kept is None or not kept[0].holds(snapshot):
+                kept = Basis.of(snapshot, snapshot.episodes), first_pass(picture)
             with self._lock:
-                self._first_passes[key] = prediction
-            return [region.mask for region in prediction.regions if region.label == label]
+                self._first_passes[key] = kept
+            return [region.mask for region in kept[1].regions if region.label == label]
 
         return adapted_mask(self._perception.outliner(picture), snapshot.adapters, label, box, points, regions)

@@ -57,21 +57,24 @@ def fit_adapters(
             steps = round(share * _steps(len(chosen), *_HEAD_STEPS))
             yield from _on(device, head.train({it: for_head[it] for it in chosen}, steps, rate))
 
-    def trained(beside: Fit | None) -> Adapters:
+    def trained(source: PixelSource | None) -> Adapters:
         with exclusive(device):
-            adapters, source = prompts.adapters(), beside.source(PixelSource) if beside else None
+            adapters = prompts.adapters()
             if head is None or source is None:
                 return adapters
-            return replace(adapters, head=Head(tuple(by_pixels), head.weights(), tuple(source.shapes), source.coef))
+            newest = max(it.episode.origin.time for it in training.episodes)
+            own = Head(tuple(by_pixels), head.weights(), tuple(source.shapes), source.coef, newest)
+            return replace(adapters, head=own)
 
     def query(example: Example, adapters: Adapters) -> Query:
         return Query(example.picture, perception, training.active, adapters)
 
     yield from train(first, 1, 1, with_head=True)
-    uses = yield from Validation(unseen, fit, trained(fit), query).choose()
+    uses = yield from Validation(unseen, fit, trained(fit.source(PixelSource)), query).choose()
     with_head = any(use.head for use in uses.values())
     yield from train(everything, _FINAL_SHARE, _FINAL_RATE, with_head=with_head)
-    return replace(trained(fit_sources(training) if with_head else None), uses=uses)
+    linear = (fit_sources(training).source(PixelSource) or fit.source(PixelSource)) if with_head else None
+    return replace(trained(linear), uses=uses)
 
 
 def _needs_head(fit: Fit, training: TrainingSet, label: str) -> bool:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from insightseg_core.data.arrays import Arrays, Floats
+from insightseg_core.data.clicking import ANY_LABEL
 from insightseg_core.data.policy import label_key
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.models.outlines import LearnedPrompt
 
 REVISION = 1
 """Of the networks and of what `Adapters` holds. Raising it trains every memory's anew."""
+
+_LABELS_TO_GENERALISE = 3
 
 Division = Literal["density", "cores", "none"]
 
@@ -51,6 +54,8 @@ class Head:
     linear_labels: tuple[str, ...]
     linear_coef: Floats
     """The pixel classifier as it was when the head was trained. What it has learned since counts in full."""
+    newest: float
+    """The time of the last episode that it was trained on."""
 
     @cached_property
     def digest(self) -> str:
@@ -73,6 +78,12 @@ class Adapters:
 
     def prompt(self, label: str) -> LearnedPrompt | None:
         return self._prompts.get(label_key(label))
+
+    def knows(self, labels: Collection[str]) -> bool:
+        """Whether the prompt for ANY_LABEL suits a project. With few labels it has learned those, and no others."""
+        asked, trained = set(map(label_key, labels)), self._prompts.keys() - {ANY_LABEL}
+        general = len(trained) >= _LABELS_TO_GENERALISE and 2 * len(trained) > len(asked)
+        return trained == asked or (trained < asked and general)
 
     def redrawing(self, label: str) -> LearnedPrompt | None:
         return self.prompt(label) if self.use(label).redraw else None

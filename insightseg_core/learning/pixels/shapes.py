@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from insightseg_core.data.arrays import Floats
 from insightseg_core.data.masks import Mask
-from insightseg_core.learning.adapters.model import Use
-from insightseg_core.learning.contacts import fit_splitting
+from insightseg_core.learning.adapters.model import Head, Use
+from insightseg_core.learning.contacts import fit_splitting, last_regrouped
 from insightseg_core.learning.evidence import TrueRegions
 from insightseg_core.learning.pixels.instances import clumps, split, split_at_cores
 from insightseg_core.learning.storage import cacheable
@@ -39,6 +39,8 @@ class Shapes:
     """The insight without which clumps would not be split, if there is one."""
     is_area: bool = False
     """All its pixels in an image are one region."""
+    regrouped: float = 0
+    """When an annotator last split or merged its regions."""
 
     @classmethod
     def fit(cls, episodes: Sequence[EpisodeEvidence], label: str, edge_iou: float) -> Shapes:
@@ -54,7 +56,14 @@ class Shapes:
             return cls(least, side, splits=False, sharpen=False, is_area=True)
         tried = truth.segmenter_iou[~np.isnan(truth.segmenter_iou)]
         splits, split_by = fit_splitting(episodes, label)
-        return cls(least, side, splits, bool(tried.size and tried.mean() > edge_iou), split_by)
+        sharpen = bool(tried.size and tried.mean() > edge_iou)
+        return cls(least, side, splits, sharpen, split_by, regrouped=last_regrouped(episodes, label))
+
+    def updated(self, use: Use, head: Head | None) -> Use:
+        """A split or merge that is newer than the head overrules the division that was chosen with it."""
+        if head is None or self.regrouped <= head.newest or (self.splits and use.division == "cores"):
+            return use
+        return replace(use, division="density")
 
     def cut(self, pixels: Mask, use: Use, cores: Floats | None) -> Iterator[tuple[Mask, tuple[str, ...]]]:
         """Each region, with the insight that split it off its clump. `cores` is the head's map, if that divides."""

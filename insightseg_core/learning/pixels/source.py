@@ -79,7 +79,8 @@ class PixelSource:
         regions, expected_errors = [], 0.0
         for label in (label for label in self.shapes if label in credits):
             judged = Mask.union(shape, (Mask.from_box(shape, as_box(box)) for box in earlier.judged.get(label, ())))
-            shapes, use = self.shapes[label], query.adapters.use(label)
+            shapes = self.shapes[label]
+            use = shapes.updated(query.adapters.use(label), query.adapters.head)
             cores = from_canvas(maps[f"cores of {label_key(label)}"], shape) if use.division == "cores" else None
             for mask, split_by in shapes.cut(self._pixels(maps, label), use, cores):
                 if 2 * mask.overlap(judged) < mask.area:
