@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean, median
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,7 +30,7 @@ _Scores = Mapping[str, Mapping[tuple[int, int], float]]
 
 _KINDS = {"clicks": "click_lean", "boxes": "box_lean"}  # of prompt, as the fields of a `Use`
 _MOST_OBJECTS, _MOST_OF_IMAGE = 24, 8  # that are clicked on
-_POOLING = 8  # a label's mean gain starts from that of all labels, as if from so many cases
+_POOLING = 8  # a label's mean gain starts from that of the median label, as if from so many cases
 # The head sees texture and thin things, and the linear fit overfits less where meaning matters.
 _HEAD_SHARES = (0.5, 0.8)
 _LEANS = (3.0, 7.0)  # log-odds: the first tips an unsure segmenter, and the second overrules a sure one
@@ -137,7 +138,7 @@ class Validation:
 def _gaining(new: _Scores, old: _Scores, labels: Iterable[str], least: float = 0) -> set[str]:
     """Those of the labels whose mean gain is over `least`. One with few cases, or none, goes by the others."""
     gains = {label: [score - old[label][case] for case, score in own.items()] for label, own in new.items()}
-    pooled = sum(map(sum, gains.values())) / max(sum(map(len, gains.values())), 1)
+    pooled = median([fmean(own) for own in gains.values() if own] or [0])  # one label's loss must not speak for all
     means = {label: (sum(own) + _POOLING * pooled) / (len(own) + _POOLING) for label, own in gains.items()}
     return {label for label in labels if means.get(label, pooled) > least}
 
