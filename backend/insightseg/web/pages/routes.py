@@ -1,26 +1,23 @@
 """The pages' addresses and forms. The server in front checks the password, Host and Origin."""
 
-from collections.abc import Callable, Coroutine, Mapping
-from functools import cache, partial
-from typing import Annotated, Any
-from urllib.parse import parse_qsl
+from collections.abc import Callable, Mapping
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
-from fastapi.routing import APIRoute
 
 from insightseg.service.catalogue import describe, memory_names
 from insightseg.service.erasing import delete_memory, purge_image
 from insightseg.service.overview import failed_jobs, retry_job
 from insightseg.settings import Settings
 from insightseg.web.pages import views
-from insightseg_core.errors import InputError, InsightSegError
+from insightseg.web.pages.rendering import address
+from insightseg.web.pages.routing import Form, NotFound, PageRoute, memory_finder
+from insightseg_core.errors import InputError
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.markdown import to_markdown
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.steering import Steering, find_insight
 
-_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; form-action 'self'; base-uri 'none'"
 _NOTICES = {
     "edit": "The sentence is saved.",
     "merge": "The insights are merged.",
@@ -41,50 +38,14 @@ _NOTICES = {
 }
 
 
-class _NotFound(InputError):
-    pass
-
-
-class _PageRoute(APIRoute):
-    """Shows an expected failure as a page."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def guarded(request: Request) -> Response:
-            try:
-                response = await handle(request)
-            except InsightSegError as error:
-                status = 404 if isinstance(error, _NotFound) else 400 if isinstance(error, InputError) else 503
-                back = views.address(request.path_params["name"]) if status == 400 else "/memories"
-                response = HTMLResponse(views.error_page(str(error), back), status)
-            response.headers["Content-Security-Policy"] = _POLICY
-            response.headers["Cache-Control"] = "no-store"  # a purged crop leaves no copy in the browser
-            return response
-
-        return guarded
-
-
-async def _read_form(request: Request) -> dict[str, str]:
-    return dict(parse_qsl((await request.body()).decode(errors="replace")))
-
-
-_Form = Annotated[dict[str, str], Depends(_read_form)]
-
-
 def build_router(database: Database) -> APIRouter:
-    router = APIRouter(prefix="/memories", route_class=_PageRoute)
+    router = APIRouter(prefix="/memories", route_class=PageRoute)
 
-    opened = cache(partial(Memory, database))
-
-    def memory_of(name: str) -> Memory:
-        if name not in memory_names(database):
-            raise _NotFound(f"there is no memory {name!r}")
-        return opened(name)
+    memory_of = memory_finder(database)
 
     @router.get("")
     def index() -> Response:
-        return HTMLResponse(views.index_page([describe(opened(name)) for name in memory_names(database)]))
+        return HTMLResponse(views.index_page([describe(memory_of(name)) for name in memory_names(database)]))
 
     @router.get("/{name}")
     def memory_page(name: str, done: str = "") -> Response:
@@ -104,11 +65,11 @@ def build_router(database: Database) -> APIRouter:
     @router.get("/{name}/crops/{lesson}.jpg")
     def crop(name: str, lesson: str) -> Response:
         if not (lesson.isalnum() and (jpeg := memory_of(name).crop(lesson))):
-            raise _NotFound("there is no such crop")
+            raise NotFound("there is no such crop")
         return Response(jpeg, media_type="image/jpeg")
 
     @router.post("/{name}/insights/{insight}/{action}")
-    def steer_insight(name: str, insight: str, action: str, form: _Form) -> Response:
+    def steer_insight(name: str, insight: str, action: str, form: Form) -> Response:
         steering = Steering(memory_of(name))
         found = find_insight(steering.memory.view(), insight).id
         actions: dict[str, Callable[[], object]] = {
@@ -121,10 +82,10 @@ def build_router(database: Database) -> APIRouter:
         }
         _run(actions, action)
         page = f"/insights/{found}?done={action}" if "stay" in form else f"?done={action}#insight-{found}"
-        return RedirectResponse(views.address(name) + page, 303)
+        return RedirectResponse(address(name) + page, 303)
 
     @router.post("/{name}/delete")
-    def delete(name: str, form: _Form) -> Response:
+    def delete(name: str, form: Form) -> Response:
         memory = memory_of(name)
         if form.get("name") != name:
             raise InputError("deleting a memory cannot be undone: type its name to confirm it")
@@ -132,7 +93,7 @@ def build_router(database: Database) -> APIRouter:
         return RedirectResponse("/memories", 303)
 
     @router.post("/{name}/{action}")
-    def steer_memory(name: str, action: str, form: _Form) -> Response:
+    def steer_memory(name: str, action: str, form: Form) -> Response:
         memory = memory_of(name)
         steering = Steering(memory)
         actions: dict[str, Callable[[], object]] = {
@@ -148,14 +109,14 @@ def build_router(database: Database) -> APIRouter:
             "retry-all": lambda: [retry_job(database, name, job.id) for job in failed_jobs(database, name)],
         }
         _run(actions, action)
-        return RedirectResponse(f"{views.address(name)}?done={action}", 303)
+        return RedirectResponse(f"{address(name)}?done={action}", 303)
 
     return router
 
 
 def _run(actions: Mapping[str, Callable[[], object]], action: str) -> None:
     if action not in actions:
-        raise _NotFound(f"there is no action {action!r}")
+        raise NotFound(f"there is no action {action!r}")
     actions[action]()
 
 

@@ -1,48 +1,25 @@
-"""Gathers what each page shows, and renders it. Every value is escaped, and the pages have no script."""
+"""Gathers what each page shows."""
 
-import base64
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import quote
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from insightseg.service.catalogue import Entry, describe
 from insightseg.service.overview import failed_jobs, waiting_jobs
 from insightseg.web.pages import words
-from insightseg.web.pages.chart import edits_chart
-from insightseg.wording import count
+from insightseg.web.pages.progress import progress_of
+from insightseg.web.pages.rendering import address, render
 from insightseg_core.data.insights import Insight, InsightState
 from insightseg_core.memory.disagreements import find_disagreements
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.snapshots import MemoryView
-from insightseg_core.memory.steering import MAX_SENTENCE, can_merge
+from insightseg_core.memory.steering import can_merge
 
 _LESSONS_SHOWN = 100
 _FAILURES_SHOWN = 50
 
 
-def address(name: str) -> str:
-    return f"/memories/{quote(name, safe='')}"
-
-
-_templates = Environment(
-    loader=PackageLoader("insightseg.web.pages"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.globals.update(words=words, counted=count, address=address, max_sentence=MAX_SENTENCE)
-_templates.filters["jpeg_url"] = lambda jpeg: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
-
-
 def index_page(entries: Sequence[Entry]) -> str:
-    return _render("index.html", entries=entries)
-
-
-def error_page(message: str, back: str) -> str:
-    return _render("error.html", message=message, back=back)
+    return render("index.html", entries=entries)
 
 
 def memory_page(memory: Memory, notice: str) -> str:
@@ -50,14 +27,14 @@ def memory_page(memory: Memory, notice: str) -> str:
     controls, insights = view.controls, sorted(view.snapshot.insights, key=lambda insight: -insight.lessons)
     annotators = words.annotators(view.records)
     policies = {controls.present_names(record.labels, record.origin.time) for record in view.records}
-    return _render(
+    return render(
         "memory.html",
         **_about(memory, view, notice),
         entry=describe(memory),
         controls=controls,
         held=sum(record.held for record in view.records),
         by_state={state.value: [insight for insight in insights if insight.state is state] for state in InsightState},
-        chart=edits_chart(view),
+        **progress_of(memory, view),
         disagreements=find_disagreements(memory),
         annotators=[(name, number) for name, number in annotators.most_common() if not controls.excludes(name)],
         labels=sorted({label for labels in policies for label in labels}),
@@ -68,7 +45,7 @@ def memory_page(memory: Memory, notice: str) -> str:
 
 
 def insight_page(memory: Memory, view: MemoryView, insight: Insight, notice: str) -> str:
-    return _render(
+    return render(
         "insight.html",
         **_about(memory, view, notice),
         insight=insight,
@@ -83,8 +60,3 @@ def insight_page(memory: Memory, view: MemoryView, insight: Insight, notice: str
 def _about(memory: Memory, view: MemoryView, notice: str) -> dict[str, Any]:
     teachers = {name: words.teachers(lessons) for name, lessons in view.lessons.items()}
     return {"name": memory.name, "here": address(memory.name), "teachers": teachers, "notice": notice}
-
-
-def _render(template: str, **values: Any) -> str:
-    page = _templates.get_template(template).render(values)
-    return page.encode(errors="replace").decode()  # a file's name may hold bytes that are not text
