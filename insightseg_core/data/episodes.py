@@ -31,6 +31,16 @@ class Origin:
     """The task's id or the file's name, for people to read."""
     ground_truth: bool = False
     """Outranks other episodes on the same image."""
+    live: bool = False
+    """The annotator was shown a prediction. Otherwise, as in `learn`, that of an empty memory stands in."""
+    created: float | None = None
+    """When its first revision was made, if that was before `time`."""
+    seconds: float | None = None
+    """How long the annotator took over all its revisions, if that is known."""
+
+    @property
+    def first_time(self) -> float:
+        return self.time if self.created is None else min(self.created, self.time)
 
 
 @dataclass(frozen=True)

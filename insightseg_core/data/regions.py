@@ -109,6 +109,8 @@ class Prediction:
     score: float = 1.0
     """From 0 to 1: the lower, the more edits a person is expected to make."""
     usage: Usage = field(default_factory=Usage)
+    risk: float | None = None
+    """The edits that the local Worker expects. `score` is calibrated on episodes, and this is not."""
 
     def resized(self, shape: Shape) -> Prediction:
         sx, sy = shape[1] / self.shape[1], shape[0] / self.shape[0]
@@ -125,6 +127,7 @@ class Prediction:
             "suppressed": [asdict(suppression) for suppression in self.suppressed],
             "score": self.score,
             "usage": asdict(self.usage),
+            "risk": self.risk,
         }
 
     @classmethod
@@ -138,7 +141,12 @@ class Prediction:
             ),
             data["score"],
             Usage(**data["usage"]),
+            data.get("risk"),
         )
+
+    def with_risk(self, risk: float, scale: float = 1.0) -> Prediction:
+        """With the score of `scale` edits for each that is expected."""
+        return replace(self, risk=risk, score=1 / (1 + scale * risk))
 
     def relabelled(self, names: Mapping[str, str]) -> Prediction:
         regions = tuple(replace(region, label=names[region.label]) for region in self.regions)

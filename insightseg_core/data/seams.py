@@ -36,8 +36,8 @@ def join_tiles(parts: Sequence[tuple[Tile, Prediction]]) -> Prediction:
     groups: dict[int, list[tuple[Tile, Region]]] = {}
     for key, sighting in seen.items():
         groups.setdefault(objects[key], []).append(sighting)
-    edits = sum(1 / prediction.score - 1 for _, prediction in parts)
-    return Prediction(shape, tuple(map(_as_one, groups.values())), tuple(suppressed), 1 / (1 + edits))
+    risk = sum(prediction.risk or 0 for _, prediction in parts)
+    return Prediction(shape, tuple(map(_as_one, groups.values())), tuple(suppressed)).with_risk(risk)
 
 
 def _as_one(sightings: Sequence[tuple[Tile, Region]]) -> Region:

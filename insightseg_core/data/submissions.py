@@ -58,7 +58,8 @@ def build_episode(submission: Submission, served: Prediction) -> Episode:
         and any(e.mask.overlap(old.mask) for e in erased)
     ]
     submitted = tuple(r for r in submitted if not any(r is speck for speck in specks))
-    return Episode(submission.origin, submission.picture, submission.policy, served, submitted, ignored, corrections)
+    origin = submission.origin if submission.served is None else replace(submission.origin, live=True)
+    return Episode(origin, submission.picture, submission.policy, served, submitted, ignored, corrections)
 
 
 def narrowed(episode: Episode, labels: Collection[str]) -> Episode:

@@ -7,31 +7,17 @@ import numpy as np
 
 from insightseg_core.data.clicking import Point, next_click
 from insightseg_core.data.masks import Mask
-from insightseg_core.data.policy import label_key
-from insightseg_core.data.regions import Layout, Region
+from insightseg_core.data.regions import Region
+from insightseg_core.data.work import GOOD_IOU, review
 
-GOOD_IOU = 0.75
+__all__ = ["Click", "count_actions", "ious_by_click", "review"]
+
 MOST_CLICKS = 8
 
 _MOST_CLICKED = 3  # objects of an image, which stand for all that need clicks
 
 Click = Callable[[str, Sequence[Point]], Mask]
 """The smart tool's answer to a label and some points."""
-
-
-def review(
-    truth: Sequence[Region], predicted: Sequence[Region], ignored: Sequence[Region] = ()
-) -> tuple[list[Region], int]:
-    """The true regions that no predicted one has well enough, and how many predicted ones must be deleted."""
-    layout, found, deletions = Layout(truth), set[int](), 0
-    for region in predicted:
-        key, mask = label_key(region.label), region.mask
-        same = (it for it in layout.near(mask) if label_key(it.label) == key)
-        matches = {id(it) for it in same if it.mask.iou(mask) >= GOOD_IOU} - found
-        skipped = Mask.union(mask.shape, (it.mask for it in ignored if label_key(it.label) == key))
-        found |= matches
-        deletions += not matches and 2 * mask.overlap(skipped) <= mask.area
-    return [region for region in truth if id(region) not in found], deletions
 
 
 def ious_by_click(click: Click, true: Region) -> Iterator[float]:

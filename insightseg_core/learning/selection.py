@@ -68,7 +68,7 @@ class Fit:
         found = within_reach(found, self.reaches)
         unseen = set(labels) - found.sure_of_absence - {region.label for region in found.regions}
         edits = found.expected_errors + len(unseen) + _OUTLINE_EDITS * len(found.regions)
-        return Prediction(query.picture.working_shape, found.regions, found.suppressed, 1 / (1 + edits))
+        return Prediction(query.picture.working_shape, found.regions, found.suppressed).with_risk(edits)
 
 
 def fit_sources(training: TrainingSet, digest: str = "", others: Sequence[type[RegionSource]] = SOURCES) -> Fit:

@@ -46,6 +46,7 @@ _MAX_TIME = 253_402_300_799  # the end of the year 9999
 
 _Name = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=25_000)]
 _Time = Annotated[float, Field(ge=0, le=_MAX_TIME)]
+_Amount = Annotated[FiniteFloat, Field(ge=0)]
 _Side = Annotated[int, Field(ge=1, le=2**31)]
 _Kind = Literal["missed", "false", "relabelled", "part_added", "part_erased", "split", "merged"]
 _Box = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
@@ -90,6 +91,9 @@ class _Origin(BaseModel):
     source: Source
     task: str
     ground_truth: bool
+    live: bool | None = None
+    created: _Time | None = None
+    seconds: _Amount | None = None
 
 
 class _Marked(BaseModel, strict=True):
@@ -120,6 +124,7 @@ class _Served(BaseModel):
     suppressed: list[_Suppressed] = Field(max_length=records.MAX_MARKS)
     score: FiniteFloat
     usage: Usage
+    risk: Annotated[_Amount, Field(strict=True)] | None = None
 
 
 class _Policy(BaseModel):
@@ -178,6 +183,8 @@ class Archive:
             folder, self._checksum = f"episodes/{number}", hashlib.sha256()
             data = json.loads(self._read(f"{folder}/episode.json"))
             about = _Episode.model_validate(data)
+            if about.origin.live is None:
+                about.origin.live = records.looks_live(data["body"])
             shape, pixels = _check_masks(data["body"]), self._read(f"{folder}/image.webp")
             episode = records.read_episode(about.model_dump(), data["body"], pixels)
             if episode.picture.working_shape != shape:

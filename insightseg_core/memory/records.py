@@ -19,7 +19,7 @@ from insightseg_core.data.insights import Directive, Lesson
 from insightseg_core.data.masks import Mask, Window
 from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.data.regions import Prediction, Region
-from insightseg_core.data.scoring import count_edits
+from insightseg_core.data.work import LabelWork, count_work
 from insightseg_core.errors import LimitError
 from insightseg_core.memory.outcomes import Outcome, find_outcomes
 
@@ -68,9 +68,15 @@ class EpisodeSummary:
     labels: tuple[str, ...]
     regions: tuple[tuple[str, Window, int], ...]
     """The label, box and area of each that was submitted."""
-    edits: float
+    work: tuple[LabelWork, ...]
+    risk: float | None
+    """Of the prediction that was served."""
     outcomes: tuple[Outcome, ...]
     lessons: tuple[LessonSummary, ...]
+
+    @property
+    def edits(self) -> float:
+        return sum(it.edits for it in self.work)
 
 
 @dataclass(frozen=True)
@@ -158,9 +164,20 @@ def evidence_digest(content: str, encoder: str) -> str:
 
 
 def _summarise(episode: Episode) -> dict[str, Any]:
-    edits = count_edits(episode.served.shape, episode.served.regions, episode.submitted, episode.ignored)
-    regions = [(region.label, region.mask.xyxy, region.mask.area) for region in episode.submitted]
-    return {"labels": episode.policy.labels, "regions": regions, "edits": edits, "outcomes": find_outcomes(episode)}
+    served = episode.served
+    return {
+        "labels": episode.policy.labels,
+        "regions": [(region.label, region.mask.xyxy, region.mask.area) for region in episode.submitted],
+        "work": count_work(served.shape, served.regions, episode.submitted, episode.ignored),
+        "risk": served.risk,
+        "outcomes": find_outcomes(episode),
+    }
+
+
+def looks_live(body: Row) -> bool:
+    """For an episode from before that was recorded: a stand-in prediction has no ids, and no insight shaped it."""
+    marks = (*body["served"]["regions"], *body["served"]["suppressed"])
+    return any(mark.get("id") or mark["insights"] for mark in marks)
 
 
 def _write_image(picture: Picture) -> bytes:
@@ -206,7 +223,8 @@ def read_record(row: Row, lesson_rows: Iterable[Row]) -> EpisodeSummary:
         row["held"],
         tuple(summary["labels"]),
         tuple((label, tuple(xyxy), area) for label, xyxy, area in summary["regions"]),
-        summary["edits"],
+        tuple(LabelWork(*each) for each in summary["work"]),
+        summary["risk"],
         tuple((insight, fate, count) for insight, fate, count in summary["outcomes"]),
         tuple(sorted(lessons, key=lambda lesson: lesson.index)),
     )

@@ -19,6 +19,7 @@ from tests.memory.making import picture
 from tests.memory.sample import attach_project, fill, note_served
 
 FORMATS = Path(__file__).parent / "formats"
+_ORIGIN = ("key", "time", "teacher", "source", "task", "ground_truth")  # what every format holds
 
 
 def format_of(database):
@@ -49,7 +50,7 @@ def contents(database):
         },
         "episodes": {
             key: [
-                *vars(each.origin).values(),
+                *(getattr(each.origin, name) for name in _ORIGIN),
                 _digest(each.picture.pixels.tobytes()),
                 [(edit.kind, edit.label, edit.mask.area, edit.note) for edit in each.corrections],
             ]

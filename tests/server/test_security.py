@@ -24,6 +24,15 @@ def test_with_a_password_only_a_bare_health_answer_is_open(start):
         assert http.post("/setup", json=PROJECT.setup(), auth=("anyone", spelling)).status_code == 200
 
 
+def test_a_browser_that_fails_to_sign_in_gets_a_page_and_a_program_gets_json(start):
+    http = start(password=PASSWORD).http
+    page = http.get("/memories", auth=("a", "wrong"), headers={"Accept": "text/html,*/*"})
+    assert (page.status_code, page.headers["Content-Type"]) == (401, "text/html; charset=utf-8")
+    assert page.headers["WWW-Authenticate"].startswith("Basic")
+    assert "The password is missing or wrong" in page.text
+    assert "basic auth" in http.get("/memories").json()["detail"]
+
+
 def test_a_forged_event_teaches_nothing(start):
     backend = start(password=PASSWORD)
     for headers in ({}, {SECRET_HEADER: ""}, {SECRET_HEADER: webhook_secret("guess")}):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
@@ -87,6 +88,11 @@ class Annotation(Message):
     def created(self) -> float:
         """When it was first saved."""
         return self.created_at.timestamp() if self.created_at else self.time
+
+    @property
+    def seconds(self) -> float | None:
+        """How long it was open in the editor."""
+        return self.lead_time if self.lead_time and 0 < self.lead_time < math.inf else None
 
     @property
     def teacher(self) -> str:

@@ -32,7 +32,13 @@ def learn(context: ServiceContext, project: ProjectRecord, job: Job) -> str:
     task, annotation = Task.parse(job.payload["task"]), Annotation.parse(job.payload["annotation"])
     key = episode_key(project.key, annotation.id)
     origin = Origin(
-        key, job.payload["time"], annotation.teacher, task=str(task.id), ground_truth=annotation.ground_truth
+        key,
+        job.payload["time"],
+        annotation.teacher,
+        task=str(task.id),
+        ground_truth=annotation.ground_truth,
+        created=annotation.created or None,
+        seconds=annotation.seconds,
     )
     memory = context.memory(project.memory)
     if not memory.accepts(origin):

@@ -63,7 +63,7 @@ def draft(
             prediction = (
                 engine.refine(picture, policy, memory).best if refine else engine.predict(picture, policy, memory)
             )
-    prediction = replace(prediction, usage=Usage())
+    prediction = replace(prediction, usage=Usage(), risk=prediction.risk if grade is Grade.LOCAL else None)
 
     # The id follows from the content, so that every server gives the same answer.
     content = json.dumps([project.key, task.id, project.config, picture.digest, prediction.to_json()], default=float)

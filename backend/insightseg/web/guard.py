@@ -5,15 +5,18 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from insightseg.web.auth import SECRET_HEADER, has_password, has_secret
+from insightseg.web.pages.rendering import render
 
 _SMALL_REQUEST = 4 << 20
 _LARGE_PATHS = ("/predict", "/webhook")
 # No web site can own these names. The second is how a container reaches its host's loopback under Docker Desktop.
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
+_SIGN_IN = "the password is missing or wrong. It is the server's INSIGHTSEG_PASSWORD, and any user name will do"
+_SEND_PASSWORD = "give INSIGHTSEG_PASSWORD as basic auth; `insightseg connect` sets Label Studio up"
 _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
@@ -62,7 +65,7 @@ class Guard:
 
         refusal = refusal_for(scope["method"], path, headers, self._password)
         if refusal is None and int(headers.get("content-length", 0)) > limit:
-            refusal = _refuse(413, too_large)
+            refusal = _refuse(headers, 413, too_large)
         await (refusal or self._app)(scope, receive_within_limit, send_with_headers)
 
 
@@ -77,14 +80,14 @@ def _refuse_stranger(path: str, headers: Headers, password: str | None) -> Respo
         name = _host_name(headers.get("host", ""))
         if name in _LOCAL_NAMES or is_loopback(name):
             return None
-        return _refuse(403, "without INSIGHTSEG_PASSWORD this server answers only to localhost")
+        return _refuse(headers, 403, "without INSIGHTSEG_PASSWORD this server answers only to localhost")
     if (
         has_password(headers.get("authorization", ""), password)
         or (path == "/webhook" and has_secret(headers.get(SECRET_HEADER, ""), password))
         or (path == "/health" and "authorization" not in headers)
     ):
         return None
-    refusal = _refuse(401, "give INSIGHTSEG_PASSWORD as basic auth; `insightseg connect` sets Label Studio up")
+    refusal = _refuse(headers, 401, _SIGN_IN if _wants_page(headers) else _SEND_PASSWORD)
     refusal.headers["WWW-Authenticate"] = 'Basic realm="InsightSeg", charset="UTF-8"'
     return refusal
 
@@ -96,7 +99,7 @@ def _refuse_other_site(method: str, headers: Headers) -> Response | None:
         allowed = site in ("same-origin", "none") or (method == "GET" and headers.get("sec-fetch-dest") == "document")
     else:
         allowed = origin is None or origin.partition("://")[2].lower() == headers.get("host", "").lower()
-    return None if allowed else _refuse(403, "requests from pages of other sites are refused")
+    return None if allowed else _refuse(headers, 403, "requests from pages of other sites are refused")
 
 
 def _host_name(header: str) -> str:
@@ -106,5 +109,11 @@ def _host_name(header: str) -> str:
         return ""
 
 
-def _refuse(status: int, reason: str) -> Response:
+def _wants_page(headers: Headers) -> bool:
+    return "text/html" in headers.get("accept", "")
+
+
+def _refuse(headers: Headers, status: int, reason: str) -> Response:
+    if _wants_page(headers):
+        return HTMLResponse(render("refused.html", reason=reason, sign_in=status == 401), status)
     return JSONResponse({"detail": reason}, status)
