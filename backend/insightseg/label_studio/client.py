@@ -118,6 +118,15 @@ class LabelStudio(Session):
         """Change only the model version of a stored prediction."""
         self.call("PATCH", f"/api/predictions/{prediction}/", json={"model_version": version})
 
+    def rescore_prediction(self, prediction: int, score: float) -> None:
+        self.call("PATCH", f"/api/predictions/{prediction}/", json={"score": score})
+
+    def create_annotation(self, task: int, body: Mapping[str, Any]) -> None:
+        self.call("POST", f"/api/tasks/{task}/annotations/", json=body)
+
+    def delete_annotation(self, annotation: int) -> None:
+        self.call("DELETE", f"/api/annotations/{annotation}/")
+
     def _get(self, path: str, what: str, **options: Any) -> Any:
         try:
             return self.call("GET", path, **options)

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from insightseg.label_studio.results import Encoded, Result
+from insightseg.label_studio.unseen import mark_of
 from insightseg_core.errors import InputError
 
 HEALTHY = {"status": "UP"}
@@ -75,6 +76,7 @@ class Annotation(Message):
     parent_annotation: OptionalId = None
     completed_by: OptionalId = None
     lead_time: float | None = None
+    import_id: Annotated[int | None, BeforeValidator(lambda value: value if isinstance(value, int) else None)] = None
     created_at: AwareDatetime | None = None
     updated_at: AwareDatetime | None = None
 
@@ -99,10 +101,21 @@ class Annotation(Message):
         return "" if self.completed_by is None else f"{TEACHER_PREFIX}{self.completed_by}"
 
     @property
+    def made_by_accept(self) -> bool:
+        return self.import_id is not None and self.import_id < 0
+
+    @property
+    def unseen(self) -> bool:
+        """`accept` made it, and nobody has saved or changed it since."""
+        return self.made_by_accept and self.lead_time is None and self.import_id == mark_of(self.result)
+
+    @property
     def reviewed(self) -> bool:
-        """False for a skip and for copies made in bulk. They hold every region, and look like approval."""
+        """False for a skip, for copies made in bulk and for what is `unseen`. They all look like approval."""
         if self.was_cancelled or (self.lead_time is None and self.parent_annotation is not None):
             return False
+        if self.made_by_accept:
+            return not self.unseen
         from_editor = self.lead_time is not None or any("origin" in entry for entry in self.result)
         # Deleting a prediction clears the link to it, and then only the scores tell a conversion from an import.
         converted = self.parent_prediction is not None or any("score" in entry for entry in self.result)

@@ -49,6 +49,12 @@ def to_meta(lines: Sequence[str]) -> dict[str, Any]:
     return {"text": [text], _OWN_KEY: text}
 
 
+def with_line(meta: Mapping[str, Any], line: str) -> dict[str, Any]:
+    """A region's meta with one more of our lines, before the others."""
+    earlier = (old.removeprefix(_MARK) for old in str(meta.get(_OWN_KEY, "")).splitlines())
+    return {**meta, **to_meta([line, *earlier])}
+
+
 def annotators_words(meta: Mapping[str, Any]) -> str:
     """A region's meta text without what `to_meta` put there, even where it was typed into."""
     texts = meta.get("text") or []

@@ -20,6 +20,7 @@ from insightseg_core.agents.vlm.errors import VlmError
 from insightseg_core.errors import InputError, ModelError
 
 _STALE_SECONDS = 1  # after a slower prediction the task is read again
+_SAME_SCORE = 0.05  # a prediction whose masks stay gets a new score if that differs by a larger share
 _SUPERSEDED = f"{VERSION_PREFIX}superseded"
 
 
@@ -169,6 +170,9 @@ def _post(
     """Label Studio has no way to post only once, so whatever might have posted meanwhile is checked for first."""
     if made.is_current:
         restamp(studio, task)
+        stored, score = newest_own(task), round(float(made.encoded.shown.score), 4)
+        if stored and abs((stored.score or 0) - score) > _SAME_SCORE * score:
+            studio.rescore_prediction(stored.id, score)
         return Outcome.CURRENT
     entry = hand_out(context, project, task, made, TITLE)
     if time.monotonic() - read_at > _STALE_SECONDS:

@@ -82,7 +82,9 @@ def draft(
     if previous is None or not previous.looks_like(record):
         return Draft(encoded, record, is_current=False)
     # Neither this version nor, if it found nothing to change, the Supervisor need be asked again.
-    context.served.store(project.key, task.id, replace(previous, grade=grade, version=project.version, source=source))
+    rescored = replace(previous.shown, score=prediction.score, risk=prediction.risk)
+    kept = replace(previous, shown=rescored, grade=grade, version=project.version, source=source)
+    context.served.store(project.key, task.id, kept)
     return Draft(encoded, record, is_current=True)
 
 
