@@ -34,6 +34,7 @@ from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.model import Learned, Snapshot
 from insightseg_core.memory.recall import RecallMode, Recollection
 from insightseg_core.memory.snapshots import MemoryView
+from insightseg_core.memory.track_record import calibrated
 from insightseg_core.models.catalogue import image_version, thresholds_for
 from insightseg_core.models.key_points import objects_at_points
 from insightseg_core.models.perception import Perception
@@ -68,7 +69,8 @@ class Engine:
         self, picture: Picture, policy: Policy, memory: Memory | None = None, *, recall: RecallMode = "patch"
     ) -> Prediction:
         """The first pass: regions, best first, that overlap only where the team's do."""
-        return self._first_pass(picture, policy, self._recall(picture, policy, memory, recall)).resized(picture.shape)
+        first = self._first_pass(picture, policy, self._recall(picture, policy, memory, recall))
+        return calibrated(first, memory.view() if memory else None).resized(picture.shape)
 
     def refine(
         self, picture: Picture, policy: Policy, memory: Memory | None = None, *, recall: RecallMode = "patch"
