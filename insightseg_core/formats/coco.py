@@ -8,19 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import Annotated, Any, TextIO, TypeVar
+from typing import Annotated, Any, TextIO
 
 import cv2
 import numpy as np
 from pycocotools import mask as coco_rle
 from pydantic import (
     AliasPath,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     StringConstraints,
-    ValidationError,
     field_validator,
 )
 
@@ -28,34 +25,28 @@ from insightseg_core.data.limits import check_regions
 from insightseg_core.data.masks import Mask, Shape
 from insightseg_core.data.policy import label_key
 from insightseg_core.data.regions import KeyPoint, Prediction, Region
-from insightseg_core.errors import InputError, LimitError
+from insightseg_core.errors import InputError
+from insightseg_core.formats.checks import check_box_pixels, check_outline, check_placed, check_shape
 from insightseg_core.formats.labelled import Truth
-
-MAX_OUTLINE = 5_000_000  # pixels along the polygons of one region; rasterising costs about 100 bytes for each
-MAX_BOX_PIXELS = 2 * 10**9  # in the boxes of one image's regions together, each of which costs a byte
-
+from insightseg_core.formats.records import Record, parse
 
 # A table with a gap in a column of ids, as in pandas, writes them all as 1.0, 2.0 and so on.
 _Id = Annotated[str, BeforeValidator(lambda id: int(id) if isinstance(id, float) and id.is_integer() else id)]
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-class _Category(_Record):
+class _Category(Record):
     id: _Id
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     supercategory: Any = None
 
 
-class _Unfinished(_Record):
-    boxes: list[tuple[float, float, float, float]] = []
-    points: list[tuple[float, float]] = []
-    labels: list[str] = []
+class _Unfinished(Record):
+    boxes: tuple[tuple[float, float, float, float], ...] = ()
+    points: tuple[tuple[float, float], ...] = ()
+    labels: tuple[str, ...] = ()
 
 
-class _Image(_Record):
+class _Image(Record):
     id: _Id
     file_name: str
     width: int | None = None
@@ -64,12 +55,12 @@ class _Image(_Record):
     unfinished: _Unfinished = _Unfinished()
 
 
-class _Link(_Record):
+class _Link(Record):
     image_id: _Id
     category_id: _Id | None = None
 
 
-class _Annotation(_Record):
+class _Annotation(Record):
     category_id: _Id
     segmentation: Any = None
     bbox: list[float] | None = None
@@ -93,14 +84,11 @@ class _Annotation(_Record):
         return bool(self.ignore or (self.iscrowd and not from_cvat))
 
 
-class _File(_Record):
+class _File(Record):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[Any]
     contributor: Any = Field(default=None, validation_alias=AliasPath("info", "contributor"))
-
-
-_R = TypeVar("_R", bound=_Record)
 
 
 @dataclass(frozen=True)
@@ -120,20 +108,18 @@ class CocoImage:
         turned = self.from_label_studio and self.shape == shape[::-1]
         stretch = (shape[1] / shape[0], shape[0] / shape[1]) if turned else (1, 1)
         if self.shape and not turned:
-            _check_shape("the annotations are", self.shape, shape)
+            check_shape("the annotations are", self.shape, shape)
         check_regions(len(self.annotations) + len(self.unfinished.boxes), "the image")
         regions: list[Region] = []
         ignored: list[Region] = []
         pixels = 0
         for raw in self.annotations:
             try:
-                annotation = _parse(_Annotation, raw)
+                annotation = parse(_Annotation, raw)
                 region = self._region(annotation, shape, stretch)
             except InputError as error:
                 raise type(error)(f"annotation {raw.get('id', 'without an id')}: {error}") from error
-            pixels += region.mask.pixels.size
-            if pixels > MAX_BOX_PIXELS:
-                raise LimitError(f"the regions' boxes cover more than {MAX_BOX_PIXELS // 10**6} megapixels together")
+            check_box_pixels(pixels := pixels + region.mask.pixels.size)
             if region.mask:
                 (ignored if annotation.is_crowd else regions).append(region)
         unnamed = reduce(or_, (_from_bbox(box, 0, shape) for box in self.unfinished.boxes), Mask.empty(shape))
@@ -172,7 +158,7 @@ def read_coco(data: Any) -> Coco:
     """Read parsed JSON. Masks are decoded and checked later, so that a bad one costs only its own image."""
     if not isinstance(data, dict):
         raise InputError("COCO is an object with images, annotations and categories")
-    file = _parse(_File, data)
+    file = parse(_File, data)
     for what, records in (("image", file.images), ("category", file.categories)):
         if repeated := [key for key, count in Counter(record.id for record in records).items() if count > 1]:
             raise InputError(f"more than one {what} has the id {repeated[0]}")
@@ -180,7 +166,7 @@ def read_coco(data: Any) -> Coco:
     by_image: defaultdict[str, list[Any]] = defaultdict(list)
     used = set()
     for index, raw in enumerate(file.annotations):
-        link = _parse(_Link, raw, f"annotations.{index}")
+        link = parse(_Link, raw, f"annotations.{index}")
         by_image[link.image_id].append(raw)
         used.add(link.category_id)
 
@@ -283,29 +269,12 @@ def _xywh(xyxy: Sequence[float]) -> list[float]:
     return [round(value, 2) for value in (xyxy[0], xyxy[1], xyxy[2] - xyxy[0], xyxy[3] - xyxy[1])]
 
 
-def _parse(model: type[_R], data: Any, *where: str) -> _R:
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        problem = error.errors(include_input=False)[0]
-        cause = "Should be an object" if problem["type"] == "model_type" else problem["msg"]
-        raise InputError(f"{'.'.join(map(str, (*where, *problem['loc'])))}: {cause}") from None
-
-
-def _check_shape(what: str, claimed: Shape, shape: Shape) -> None:
-    if claimed != shape:
-        turned = (
-            "; labels must be drawn on the image as its EXIF orientation shows it" if claimed == shape[::-1] else ""
-        )
-        raise InputError(f"{what} for {claimed[1]}x{claimed[0]} pixels, but the image is {shape[1]}x{shape[0]}{turned}")
-
-
 def _from_rle(rle: Mapping[str, Any], shape: Shape) -> Mask:
     try:
         height, width = (int(side) for side in rle["size"])
     except (KeyError, TypeError, ValueError, OverflowError):
         raise InputError("its run lengths need a size of [height, width]") from None
-    _check_shape("its mask is", (height, width), shape)
+    check_shape("its mask is", (height, width), shape)
     return Mask.from_rle(rle)
 
 
@@ -320,11 +289,10 @@ def _polygons(segmentation: Any, shape: Shape, stretch: tuple[float, float] = (1
     for points in polygons:
         if not ((points >= -size) & (points <= 2 * size)).all():
             raise InputError("a polygon has a point that is far outside the image, or not a number")
-    if sum(np.abs(points - np.roll(points, 1, axis=0)).max(axis=1).sum() for points in polygons) > MAX_OUTLINE:
-        raise LimitError(f"its outline is longer than {MAX_OUTLINE:,} pixels")
+    check_outline(polygons)
     if polygons:
         corners = np.concatenate(polygons)
-        _check_placed([*corners.min(axis=0), *corners.max(axis=0)], shape)
+        check_placed([*corners.min(axis=0), *corners.max(axis=0)], shape, "COCO")
     return [points.ravel().tolist() for points in polygons]
 
 
@@ -341,14 +309,5 @@ def _from_bbox(bbox: Sequence[float] | None, rotation: float, shape: Shape) -> M
         corners = cv2.boxPoints(((left + width / 2, top + height / 2), (width, height), rotation))
         return _fill(_polygons([corners.tolist()], shape), shape)
     xyxy = left, top, min(left + width, shape[1]), min(top + height, shape[0])
-    _check_placed(xyxy, shape)
+    check_placed(xyxy, shape, "COCO")
     return Mask.from_box(shape, xyxy)
-
-
-def _check_placed(xyxy: Sequence[float], shape: Shape) -> None:
-    """Such a region would vanish, and its object be learned as background."""
-    left, top, right, bottom = xyxy
-    if left > shape[1] or top > shape[0] or right < 0 or bottom < 0:
-        raise InputError(f"it lies outside the image of {shape[1]}x{shape[0]} pixels")
-    if min(left, top) >= 0 and 0 < max(right, bottom) <= 1 and right > left and bottom > top:
-        raise InputError("its coordinates are fractions of the image; COCO's are pixels")

@@ -158,7 +158,7 @@ def test_limits(monkeypatch):
         truth(*[{"bbox": [1, 1, 5, 5]}] * 2001)
     with pytest.raises(LimitError, match="outline"):
         truth({"segmentation": [[0, 0, 60, 40] * 50_000]})
-    monkeypatch.setattr("insightseg_core.formats.coco.MAX_BOX_PIXELS", 5000)
+    monkeypatch.setattr("insightseg_core.formats.checks.MAX_BOX_PIXELS", 5000)
     with pytest.raises(LimitError, match="boxes cover"):
         truth(*[{"bbox": [0, 0, 60, 40]}] * 3)
 

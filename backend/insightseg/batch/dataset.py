@@ -1,9 +1,8 @@
-"""A file of finished labels, paired with a folder of images."""
+"""Finished labels in any format, paired with a folder of images."""
 
 from __future__ import annotations
 
 import hashlib
-import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,22 +11,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from insightseg.batch.label_files import read_label_files
 from insightseg.batch.running import Failures
 from insightseg.batch.workbench import read_policy, split_labels
 from insightseg.label_studio.annotations import decode_unfinished
 from insightseg.label_studio.export import ExportedTask, is_export, locate, match_renamed, read_export, unasked_labels
 from insightseg.terminal import progress, warn
 from insightseg.wording import count
-from insightseg_core.data.images import read_image_bytes
+from insightseg_core.data.images import SUFFIXES, read_image_bytes
 from insightseg_core.data.limits import MAX_LABELS
 from insightseg_core.data.masks import Shape
 from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.formats.coco import is_results, read_coco
 from insightseg_core.formats.labelled import Example, ImageFolder, Truth
+from insightseg_core.formats.labelme import is_labelme
+from insightseg_core.formats.layouts import YAML_SUFFIXES
+from insightseg_core.formats.text_files import read_json
 from insightseg_core.memory.controls import Controls
-
-MAX_ANNOTATION_BYTES = 2**30  # COCO's own training set takes 450 MiB
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Dataset:
     examples: Sequence[Example]
     unused: frozenset[str] = frozenset()
     """Labels with no region in the file, which may never have been drawn, or been lost in an export."""
+    masks: frozenset[Path] = frozenset()
+    """The absolute paths of the image files that are labels. They may lie among the images."""
 
     def with_renames(self, controls: Controls, chosen: str | None) -> Dataset:
         """A file can have a label under its old name and its new one, as when a project was renamed half-way."""
@@ -48,7 +51,8 @@ class Dataset:
                 warn(f"{label} counts as {new}, its new name; to keep them apart, name both with --labels")
                 examples = [replace(it, truth=partial(_joined, it.truth, label, new)) for it in dataset.examples]
                 unused = dataset.unused if label in dataset.unused else dataset.unused - {new}
-                dataset = Dataset(self.path, tuple(it for it in dataset.labels if it != label), examples, unused)
+                labels = tuple(it for it in dataset.labels if it != label)
+                dataset = replace(self, labels=labels, examples=examples, unused=unused)
         return dataset
 
     def policy(self, chosen: str | None, guidelines: Path | None) -> Policy:
@@ -60,9 +64,12 @@ class Dataset:
         if unused := [label for label in labels if known[label_key(label)] in self.unused]:
             notice = (
                 f"left out {count(len(unused), 'label')} with no region in {self.path}: {', '.join(unused[:20])}. "
-                "If the images hold none, give --complete. Label Studio's COCO export drops brush regions; "
-                "use its JSON export, or `insightseg export`"
+                "If the images hold none, give --complete"
             )
+            if self.path.suffix.lower() == ".json":
+                notice += (
+                    ". Label Studio's COCO export drops brush regions; use its JSON export, or `insightseg export`"
+                )
             if len(unused) == len(labels):
                 raise InputError(notice)
             warn(notice)
@@ -72,17 +79,31 @@ class Dataset:
         return read_policy(labels, guidelines)
 
 
-def read_dataset(images: Path, annotations: Path, failures: Failures, *, complete: bool = False) -> Dataset:
+def read_dataset(
+    images: Path,
+    annotations: Path,
+    failures: Failures,
+    *,
+    complete: bool = False,
+    labels: str | None = None,
+) -> Dataset:
     """An entry whose image cannot be found is a failure, unless `images` is one file. The others go on.
 
     Only in a `complete` file does an image or a label with no annotations say that there is nothing to label.
+    `labels` is the option `--labels`, which names the classes of masks and YOLO files that come with no legend.
     """
-    if annotations.is_dir():
-        raise InputError(f"{annotations} is a folder; give the images first, and then the file of annotations")
-    document = _read_json(annotations)
+    if annotations.is_dir() and images.is_file() and images.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{images} is no image; give the images first, and then the annotations")
+    if annotations.is_file() and annotations.suffix.lower() in SUFFIXES:
+        raise InputError(f"{annotations} is an image; give the images first, and then the folder of masks")
+    per_image = annotations.is_dir() or annotations.suffix.lower() in YAML_SUFFIXES
+    document: Any = None if per_image else read_json(annotations)
     if is_results(document):
         raise InputError(f"{annotations} is a list of COCO results, which names neither images nor categories")
-    if is_export(document):
+    if per_image or is_labelme(document):
+        files = read_label_files(images, annotations, failures, split_labels(labels or ""), complete=complete)
+        dataset = Dataset(annotations, files.labels, files.examples, files.unused, files.masks)
+    elif is_export(document):
         dataset = _from_export(read_export(document, str(annotations)), annotations, images, failures, complete)
     else:
         dataset = _from_coco(document, annotations, ImageFolder(images), failures, complete)
@@ -105,19 +126,6 @@ def distinct(examples: Sequence[Example], failures: Failures) -> list[Example]:
         names = " and ".join(example.name for example in repeated[0][:2])
         warn(f"{count(len(repeated), 'image')} came more than once, such as {names}; the last labels of each are used")
     return [max(reversed(group), key=lambda e: (e.ground_truth, e.time or 0)) for group in copies.values()]
-
-
-def _read_json(path: Path) -> Any:
-    try:
-        if (size := path.stat().st_size) > MAX_ANNOTATION_BYTES:
-            raise LimitError(f"{path} is {size >> 20} MiB; the limit is {MAX_ANNOTATION_BYTES >> 20} MiB, so split it")
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (at byte {error.start}); save it as UTF-8 JSON") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
 
 
 def _from_coco(document: Any, path: Path, folder: ImageFolder, failures: Failures, complete: bool) -> Dataset:

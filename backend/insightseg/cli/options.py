@@ -11,9 +11,16 @@ def also(text: str) -> object:
 
 
 Images = Annotated[Path, typer.Argument(help="A folder of images, searched to any depth, or one image.")]
-Annotations = Annotated[Path, typer.Argument(help="Finished labels: COCO instances or a Label Studio JSON export.")]
+FORMATS = "COCO instances, a Label Studio JSON export, a data.yaml, or a folder of masks, YOLO or LabelMe files"
+Annotations = Annotated[Path, typer.Argument(help=f"Finished labels: {FORMATS}.")]
 Guidelines = Annotated[Path | None, typer.Option(help="The labelling rules, as Markdown, plain text or HTML.")]
-SomeLabels = Annotated[str | None, typer.Option(help="Use only these labels, such as Person,Car. Default: all.")]
+SomeLabels = Annotated[
+    str | None,
+    typer.Option(
+        help="Use only these labels, such as Person,Car. Default: all. Where no file names the classes of masks or "
+        "YOLO files, these do, in order."
+    ),
+]
 Complete = Annotated[
     bool,
     typer.Option(

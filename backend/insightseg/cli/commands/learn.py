@@ -22,7 +22,7 @@ def learn(
     from insightseg.batch.workbench import workbench
 
     failures = Failures()
-    dataset = read_dataset(images, annotations, failures, complete=complete)
+    dataset = read_dataset(images, annotations, failures, complete=complete, labels=labels)
     with workbench(memory, vlm) as bench:
         dataset = dataset.with_renames(bench.memory.controls(), labels)
         policy = dataset.policy(labels, guidelines)
