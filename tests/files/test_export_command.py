@@ -13,8 +13,11 @@ from pycocotools.coco import COCO
 
 from insightseg.label_studio.config import Tool
 from insightseg.label_studio.shapes import draw as draw_with
+from insightseg.service.projects import Projects
+from insightseg.service.schema import migrate
 from insightseg_core.data.masks import Mask
-from tests.files.support import WANTED, scene, stored, write
+from tests.files.label_sets import read
+from tests.files.support import WANTED, coco, scene, stored, write
 from tests.support.fakes import SHAPE
 from tests.support.label_studio import data_url, label_studio  # noqa: F401
 
@@ -57,12 +60,12 @@ def old_project(studio):
 
 def exported():
     """Each image's regions, as pycocotools reads them."""
-    coco = COCO("done.json")
+    done = COCO("done.json")
     return {
         image["file_name"]: [
-            (coco.cats[a["category_id"]]["name"], Mask.from_dense(coco.annToMask(a))) for a in coco.imgToAnns[key]
+            (done.cats[a["category_id"]]["name"], Mask.from_dense(done.annToMask(a))) for a in done.imgToAnns[key]
         ]
-        for key, image in coco.imgs.items()
+        for key, image in done.imgs.items()
     }
 
 
@@ -120,6 +123,17 @@ def test_finished_labels_come_out_and_go_in_again(run, studio, tool, config):
     assert again["my_1.png"].submitted == ()
     assert "2 already known" in run("learn", "originals", "done.json").out
 
+    driver, person, (_, car) = masks  # a PNG has one region on each pixel
+    flat = [driver, person, ("Car", car - driver[1])]
+    for images, labels, expected in (
+        ("images", "masks", flat),
+        ("images", "instances", flat),
+        ("images", "yolo", masks),
+        ("yolo/images", "yolo/data.yaml", masks),
+    ):
+        regions = read(images, labels).regions
+        assert ({*regions["my_0.png"]}, regions["my_1.png"]) == ({*expected}, [])
+
 
 def test_predictions_accepted_in_bulk_are_exported_but_teach_nothing(run, studio):
     project = old_project(studio)
@@ -152,6 +166,20 @@ def test_a_former_label_comes_out_and_a_prompt_does_not(run, studio):
     assert (ignored.label, ignored.mask) == ("Walker", Mask.from_box(SHAPE, WANTED) | Mask.from_box(SHAPE, CAR))
 
 
+def test_a_label_that_the_memory_renamed_is_one_category(run, studio):
+    project = old_project(studio)
+    for seed, label in enumerate(("Walker", "Person")):
+        studio.annotate(studio.upload(project, scene(seed), name=f"{seed}.png")[0], drawn(label, WANTED))
+    write("old/0.png", scene(0))
+    run("learn", "old", write("old.json", coco(["0.png"], label="Walker")))
+    run("insights", "rename-label", "Walker", "Person")
+    with stored() as memory:
+        Projects(migrate(memory.database), "", 0).create(studio.client.project(project).uid, "", None, memory.name)
+    assert "also use" not in run("export", "--project", project, *EXPORT).err
+    assert boxes() == {"0.png": [("Person", WANTED)], "1.png": [("Person", WANTED)]}
+    assert [category["name"] for category in COCO("done.json").cats.values()] == ["Person", "Car"]
+
+
 def test_each_of_a_tasks_images_keeps_its_regions(run, studio):
     second = '<Image name="after" value="$after"/><PolygonLabels name="more" toName="after"><Label value="Car"/>'
     config = PAIRED.format(tag="Polygon", tool="polygon").replace("</View>", f"{second}</PolygonLabels></View>")
@@ -182,6 +210,7 @@ def test_every_image_gets_a_name_of_its_own_and_a_lost_one_costs_only_itself(run
     assert list(boxes()) == [f"a-task{tasks[0]}.png", f"a-task{tasks[1]}.jpg", "c.gif", f"set{project}/images/b.png"]
     listed = yolo_side("train") | yolo_side("val")
     assert (len(listed), "c.png" in listed, all(listed.values())) == (4, True, True)
+    assert [list(read("images", labels).regions) for labels in ("masks", "instances", "yolo")] == [sorted(boxes())] * 3
 
 
 def test_an_export_replaces_only_its_own_untouched_files(run, studio):
@@ -195,6 +224,7 @@ def test_an_export_replaces_only_its_own_untouched_files(run, studio):
     studio.call("DELETE", f"/api/annotations/{second}/")
     run(*export)
     assert (boxes(), Path("masks/1.png").exists()) == ({"0.png": [("Car", CAR)]}, False)
+    assert list(read("images", "yolo/labels").regions) == ["0.png"]
     assert list(yolo_side("train") | yolo_side("val")) == ["0.png"]
 
     done = json.loads(Path("done.json").read_text())

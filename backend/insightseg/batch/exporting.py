@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import json
+import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -13,11 +15,11 @@ from typing import Any
 from PIL import Image
 
 from insightseg.batch.journal import Journal, open_journal
-from insightseg.batch.per_image import Folders
+from insightseg.batch.per_image import Folders, stems
 from insightseg.batch.running import Failures, ahead
 from insightseg.batch.written import WrittenFiles
 from insightseg.batch.yolo_set import YoloSet
-from insightseg.label_studio.annotations import decode_unfinished
+from insightseg.label_studio.annotations import decode_unfinished, with_former_names
 from insightseg.label_studio.config import parse_config
 from insightseg.label_studio.export import ExportedTask, unasked_labels
 from insightseg.label_studio.fetch import FetchError, ImageFetcher
@@ -31,6 +33,8 @@ from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InputError
 from insightseg_core.formats.coco import unfinished_field, write_coco
 from insightseg_core.formats.labelled import Truth
+from insightseg_core.formats.png_masks import INSTANCE_LABELS
+from insightseg_core.memory.controls import Controls
 
 _DOWNLOADS = 4  # at a time
 
@@ -50,14 +54,25 @@ class Targets:
 class Export:
     """One run of `export`. Tasks are read twice, so that all names are checked first and no masks pile up in memory."""
 
-    def __init__(self, settings: LabelStudioSettings, project: int, targets: Targets, failures: Failures) -> None:
+    def __init__(
+        self,
+        settings: LabelStudioSettings,
+        project: int,
+        targets: Targets,
+        failures: Failures,
+        controls_of: Callable[[str], Controls],
+    ) -> None:
+        """`controls_of` gives those of the memory of a project's uid, for the labels that were renamed there."""
         self._studio, self._fetcher = settings.require_client(), ImageFetcher(settings)
         self._project, self._targets, self._failures = self._studio.project(project), targets, failures
-        self._config = parse_config(self._project.label_config)
+        config = parse_config(self._project.label_config)
+        self._config = with_former_names(config, controls_of(self._project.uid).all_names(config.labels, time.time()))
         writer = f"the export of project {self._project.uid}"
         self._record = WrittenFiles(targets.coco.parent, writer)
         self._images = WrittenFiles(targets.images, writer) if targets.images else None
         self._folders = Folders(writer, targets.masks, targets.instances)
+        self._instances = WrittenFiles(targets.instances, writer) if targets.instances else None
+        self._instance_labels: dict[str, list[str]] = {}
         self._yolo = YoloSet(targets.yolo, writer) if targets.yolo else None
         self._origins: dict[str, dict[str, Any]] = {}
         self._unasked: dict[_Key, frozenset[str]] = {}
@@ -69,6 +84,8 @@ class Export:
             self._folders.originals(self._targets.images, ())
         self._record.claim(coco)
         names, policy = self._plan()
+        if self._instances:
+            self._instances.claim(self._instances.folder / INSTANCE_LABELS)
         self._folders.claim(names.values(), policy.labels)
         if self._yolo:
             self._yolo.claim(names.values(), policy.labels)
@@ -81,8 +98,15 @@ class Export:
             journal.discard()
         if self._yolo:
             self._yolo.split(policy.labels)
+        if self._instances:
+            files = stems(names.values())
+            masks = {f"{files[name]}.png": labels for name, labels in self._instance_labels.items()}
+            with self._instances.replacing(INSTANCE_LABELS) as file:
+                json.dump({"labels": policy.labels, "masks": masks}, file, ensure_ascii=False)
         if not self._failures.messages:
             self._folders.prune()
+            if self._yolo:
+                self._yolo.prune()
         self._summarise()
 
     def _finished(self, ids: Sequence[int], activity: str) -> Iterator[tuple[_Key, ExportedTask]]:
@@ -135,6 +159,7 @@ class Export:
         if self._images:
             self._images.put(file_name, content)
         self._folders.write(name, picture, labelled, labels)
+        self._instance_labels[name] = [region.label for region in labelled.regions]
         if self._yolo:
             self._yolo.write(name, content, picture, labelled, labels)
         return file_name

@@ -21,9 +21,23 @@ def export(
     from insightseg.batch.exporting import Export, Targets
     from insightseg.batch.running import Failures
     from insightseg.label_studio.settings import LabelStudioSettings
-    from insightseg.settings import Settings
+    from insightseg.service.overview import memory_of
+    from insightseg.settings import Settings, open_store
+    from insightseg.terminal import warn
+    from insightseg_core.errors import StoreError
+    from insightseg_core.memory.controls import Controls
+    from insightseg_core.memory.memory import Memory
+
+    def controls_of(uid: str) -> Controls:
+        try:
+            with open_store() as database:
+                name = memory_of(database, uid)
+                return Memory(database, name).controls() if name else Controls()
+        except StoreError as error:
+            warn(f"{error}; a label that was renamed in the project's memory may come out under both names")
+            return Controls()
 
     failures = Failures()
     targets = Targets(out, images, masks, instances, yolo)
-    Export(LabelStudioSettings.load(), project, targets, failures).run(Settings.load().home)
+    Export(LabelStudioSettings.load(), project, targets, failures, controls_of).run(Settings.load().home)
     failures.exit_if_any()
