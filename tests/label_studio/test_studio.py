@@ -9,22 +9,34 @@ import socket
 import stat
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
 from PIL import Image
 
+from insightseg.label_studio.annotations import decode, decode_unfinished
 from insightseg.label_studio.client import LabelStudio
 from insightseg.label_studio.config import parse_config
+from insightseg.label_studio.crowds import MAX_PAINTED
+from insightseg.label_studio.templates import template
 from insightseg.launcher.children import choose_port
+from insightseg.launcher.drawing import as_result
+from insightseg.launcher.loading import read_finished
 from insightseg.launcher.photos import SAMPLE_LABELS, for_browser
 from insightseg.launcher.state import Imported, StudioState
 from insightseg.launcher.workspace import Workspace
+from insightseg.settings import Settings
 from insightseg_core.data.images import SUFFIXES, decode_picture, read_picture
+from insightseg_core.data.regions import KeyPoint, Region
 from insightseg_core.errors import InputError
-from tests.support.fakes import RED, draw
+from insightseg_core.formats.labelled import Truth
+from insightseg_core.memory.memory import Memory
+from tests.files.label_sets import A, C, box, painted, read, save
+from tests.files.support import coco, run, scenes, write  # noqa: F401
+from tests.support.fakes import RED, SHAPE, draw
 from tests.support.label_studio import eventually, label_studio, studio_home  # noqa: F401
 from tests.support.needs import ROOT, shared
 
@@ -95,7 +107,9 @@ def test_studio_starts_everything_and_resumes(tmp_path):
     (photos / "new.png").write_bytes(
         draw(*((RED, (x, y, x + 8, y + 8)) for x in range(8, 120, 16) for y in range(8, 70, 16)))
     )
-    with running(home, "my photos", "--labels", "Person,Car", stop=signal.SIGTERM) as (output, studio):
+    save(photos / "masks" / "scan.png", painted({A: 1, C: 2}))
+    arguments = "my photos", "--labels", "Person,Car", "--annotations", "my photos/masks"
+    with running(home, *arguments, stop=signal.SIGTERM) as (output, studio):
         (resumed,) = studio.projects()
         assert login["password"] in output
         assert (resumed.id, resumed.instructions) == (project.id, project.instructions)
@@ -105,6 +119,73 @@ def test_studio_starts_everything_and_resumes(tmp_path):
         assert len(studio.task_ids(project.id)) == 3
         (backend,) = studio.call("GET", "/api/ml/", params={"project": project.id})
         assert (backend["state"], backend["extra_params"]) == ("CO", '{"memory": "ours"}')
+        assert "Loaded 1 annotation with 2 regions" in output
+        with closing(Settings(home=home).open_database()) as database:
+            memory = Memory(database, "ours")
+            (key,) = eventually(memory.origins)
+            assert [(it.label, it.mask) for it in memory.episode(key).submitted] == [
+                ("Person", box(A)),
+                ("Car", box(C)),
+            ]
+
+
+def load(studio, images, annotations, labels=None):
+    """What `studio --annotations` does to its project. Returns that, and each task by its image's name."""
+    finished, workspace = read_finished(Path(images), Path(annotations), labels, complete=False), Workspace(Path())
+    plan = workspace.plan(Path(images), [], finished.dataset.labels)
+    project = workspace.open(studio.client, plan, None, finished.tool)
+    workspace.import_images(studio.client, project, plan.files)
+    workspace.load_annotations(studio.client, project, finished)
+    return project.id, {task.data["image"].rpartition("-")[2]: task for task in studio.client.tasks(project.id)}
+
+
+def test_loaded_labels_come_out_as_they_went_in(label_studio, run, monkeypatch):  # noqa: F811
+    scenes("photos", 3)
+    crowd = [(x, y, x + 8, y + 8) for x in range(8, 120, 16) for y in range(8, 70, 16)]
+    ring, void = painted({**dict.fromkeys(crowd, 1), (10, 10, 13, 13): 0}), (0, 0, 128, 4)
+    save("masks/0.png", painted({A: 1, C: 2, void: 255}))
+    save("masks/1.png", ring)
+    project, tasks = load(label_studio, "photos", "masks", "Person,Car")
+    assert [len(tasks[f"{number}.png"].annotations) for number in range(3)] == [1, 1, 0]
+    assert sum(entry["type"] == "brushlabels" for entry in tasks["1.png"].annotations[0].result) == MAX_PAINTED
+
+    for name, value in label_studio.env.items():
+        monkeypatch.setenv(name, value)
+    run("export", "--project", project, "--out", "done.json")
+    went, came = read("photos", "masks", labels="Person,Car"), read("photos", "done.json")
+    assert {name: {*it} for name, it in came.regions.items()} == {name: {*it} for name, it in went.regions.items()}
+    assert came.truths["0.png"].ignored == went.truths["0.png"].ignored
+
+
+def test_loading_replaces_nobodys_work(label_studio, run):  # noqa: F811
+    names = scenes("photos", 4)
+    project, tasks = load(label_studio, "photos", write("first.json", coco(names[:1])))
+    label_studio.call("DELETE", f"/api/annotations/{tasks['0.png'].annotations[0].id}/")
+    label_studio.annotate(tasks["1.png"].id, [])
+    label_studio.call("POST", f"/api/tasks/{tasks['2.png'].id}/drafts", json={"result": []})
+    state = StudioState.read(Path("state.json"))
+    state.projects[0].tasks.clear()  # as an earlier version left it
+    state.write(Path("state.json"))
+
+    again, tasks = load(label_studio, "photos", write("all.json", coco(names, label="Car")))
+    assert (again, parse_config(label_studio.client.project(project).label_config).labels) == (
+        project,
+        ("Person", "Car"),
+    )
+    assert [[len(it.result) for it in tasks[name].annotations] for name in names] == [[], [0], [], [1]]
+
+
+def test_a_box_is_not_loaded_as_an_outline(tmp_path):
+    truth = Truth((Region("Car", box(A), box_only=True), Region("Car", box(C))), points=(KeyPoint("Car", 64, 48),))
+    config = parse_config(template(["Car"]))
+    result = as_result(truth, config, SHAPE).result
+    (outline,) = decode(result, config, SHAPE)
+    assert outline.mask == box(C)
+    assert decode_unfinished(result, config, SHAPE, [outline]) == ((Region("", box(A)),), (KeyPoint("", 64, 48),))
+
+    scenes(tmp_path / "images", 1)
+    write(tmp_path / "labels/0.txt", b"0 0.5 0.5 0.2 0.2")
+    assert read_finished(tmp_path / "images", tmp_path / "labels", "Car", complete=False).tool == "rectangle"
 
 
 def test_which_project_a_run_opens(tmp_path):

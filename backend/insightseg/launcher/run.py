@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from insightseg.label_studio import projects, wiring
 from insightseg.label_studio.client import LabelStudio
+from insightseg.label_studio.config import Tool
 from insightseg.label_studio.crowds import MAX_PAINTED
 from insightseg.label_studio.messages import Project, predict_reply, predict_request
 from insightseg.label_studio.results import Result
@@ -23,6 +24,7 @@ from insightseg.label_studio.wiring import Credentials
 from insightseg.launcher import instance
 from insightseg.launcher.children import Child, choose_port
 from insightseg.launcher.credentials import backend_credentials
+from insightseg.launcher.loading import Finished
 from insightseg.launcher.workspace import Workspace, make_room_for_crowds
 from insightseg.service.settings import ServiceSettings
 from insightseg.settings import Settings
@@ -43,6 +45,7 @@ class StudioOptions:
     control: str | None
     port: int | None
     backend_port: int | None
+    finished: Finished | None = None
 
 
 def run_studio(settings: Settings, request: StudioOptions) -> None:
@@ -51,7 +54,8 @@ def run_studio(settings: Settings, request: StudioOptions) -> None:
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _only_one(folder), _until_stopped(), ExitStack() as running:
         workspace = Workspace(folder)
-        plan = workspace.plan(request.images, request.labels)
+        finished = request.finished
+        plan = workspace.plan(request.images, request.labels, finished.dataset.labels if finished else ())
         guidelines = read_guidelines(request.guidelines) if request.guidelines else None
         template(plan.labels)  # bad arguments are refused before the slow part
         memory = request.memory and check_name(request.memory)
@@ -77,10 +81,13 @@ def run_studio(settings: Settings, request: StudioOptions) -> None:
             children.append(running.enter_context(Child("The worker", work, env, folder / "worker.log")))
 
         studio = LabelStudio(label_studio.url, login.token)
-        project = workspace.open(studio, plan, request.control)
+        project = workspace.open(studio, plan, request.control, finished.tool if finished else Tool.BRUSH)
+        project.masks |= finished.masks if finished else set()
         if guidelines is not None:
             projects.set_instructions(studio, project.id, guidelines)
         workspace.import_images(studio, project, plan.files)
+        if finished:
+            workspace.load_annotations(studio, project, finished)
         backend.wait_until_ready()
         connected = wiring.connect(studio, project.id, backend.url, memory, credentials)
         ahead = 1 if project.control_chosen or settings.vlm else _TASKS_TO_JUDGE

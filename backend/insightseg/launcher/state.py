@@ -20,6 +20,12 @@ class Imported(BaseModel):
     labels: list[str]
     digests: set[str] = set()
     """Of the images imported so far. One whose task was deleted is not brought back."""
+    tasks: dict[str, int] = {}
+    """The task that each image became, by its digest."""
+    loaded: set[str] = set()
+    """The digests of the images that were given an annotation. One that was deleted is not brought back."""
+    masks: set[Path] = set()
+    """Files among the images that were loaded as labels, and so are no tasks."""
     control_chosen: bool = False
     """By the user, so no other is added."""
 

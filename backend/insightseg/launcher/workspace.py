@@ -13,12 +13,14 @@ from insightseg.label_studio.messages import Project
 from insightseg.label_studio.remarks import asks_to_draw
 from insightseg.label_studio.results import Result
 from insightseg.label_studio.templates import template, with_labels, with_polygons
+from insightseg.launcher.loading import Finished, load_annotations
 from insightseg.launcher.photos import SAMPLE_LABELS, for_browser, write_samples
 from insightseg.launcher.state import Imported, StudioState
 from insightseg.terminal import progress, warn
 from insightseg_core.data.images import find_images
 from insightseg_core.data.policy import label_key
 from insightseg_core.errors import InputError
+from insightseg_core.formats.legends import spellings
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,11 @@ class Workspace:
         self.state = StudioState.read(self._path)
         self.state.write(self._path)  # the login must not be lost once Label Studio has it
 
-    def plan(self, images: Path | None, labels: Sequence[str]) -> ProjectPlan:
-        """The same images resume their projects, unless a label has gone. No arguments resume the last project."""
+    def plan(self, images: Path | None, labels: Sequence[str], loaded: Sequence[str] = ()) -> ProjectPlan:
+        """The same images resume their projects, unless a label has gone. No arguments resume the last project.
+
+        The labels of `loaded` annotations stand in for `labels`, and are added to those of a resumed project.
+        """
         if images is None and not labels and self.state.projects:
             source = Path(self.state.projects[-1].source)
             try:
@@ -54,13 +59,15 @@ class Workspace:
             for project in reversed(self.state.projects)
             if project.source == str(source) and (not labels or {*map(label_key, project.labels)} <= wanted)
         ]
+        if loaded and not labels:
+            labels = tuple(spellings([*(resumable[0].labels if resumable else ()), *loaded]).values())
         if images and not labels and not resumable:
             raise InputError(f"say what to label in {images}, as in --labels Person,Car")
         return ProjectPlan(
             source, files, tuple(labels or (resumable[0].labels if resumable else SAMPLE_LABELS)), resumable
         )
 
-    def open(self, studio: LabelStudio, plan: ProjectPlan, control: str | None) -> Imported:
+    def open(self, studio: LabelStudio, plan: ProjectPlan, control: str | None, default: str = Tool.BRUSH) -> Imported:
         """The latest project of the plan that draws with `control`, or a new one."""
         configs = {project.id: project.label_config for project in studio.projects()}
         fitting = (p for p in plan.resumable if p.id in configs and (not control or control in _tools(configs[p.id])))
@@ -70,7 +77,7 @@ class Workspace:
                 project.labels = list(plan.labels)
         else:
             title = f"InsightSeg: {plan.source.name}" + (f" ({control})" if control else "")
-            created = projects.create_project(studio, title, template(plan.labels, control or Tool.BRUSH))
+            created = projects.create_project(studio, title, template(plan.labels, control or default))
             project = Imported(id=created.id, source=str(plan.source), labels=list(plan.labels))
         project.control_chosen |= control is not None
         others = (other for other in self.state.projects if other is not project and other.id in configs)
@@ -82,17 +89,25 @@ class Workspace:
         """Upload the images that are new. A broken one is named, and the rest go on."""
         try:
             with progress() as bar:
-                for file in bar.track(files, description="Importing new images"):
+                for file in bar.track(
+                    [it for it in files if it.resolve() not in project.masks], description="Importing new images"
+                ):
                     try:
                         with file.open("rb") as stream:
                             digest = hashlib.file_digest(stream, "sha256").hexdigest()
                         if digest not in project.digests:
-                            projects.upload_images(studio, project.id, [for_browser(file)])
+                            (project.tasks[digest],) = projects.upload_images(studio, project.id, [for_browser(file)])
                             project.digests.add(digest)
                     except OSError as error:
                         warn(f"{file}: {error.strerror}; it is left out")
                     except InputError as error:
                         warn(f"{error}; it is left out")
+        finally:
+            self.state.write(self._path)
+
+    def load_annotations(self, studio: LabelStudio, project: Imported, finished: Finished) -> None:
+        try:
+            load_annotations(studio, project, finished)
         finally:
             self.state.write(self._path)
 

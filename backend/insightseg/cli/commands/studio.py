@@ -12,6 +12,8 @@ app = typer.Typer()
 def studio(
     images: Annotated[Path | None, typer.Argument(help="A folder of images, or one. Default: sample photos.")] = None,
     labels: Annotated[str | None, typer.Option(help="What to label, such as Person,Car.")] = None,
+    annotations: Annotated[Path | None, typer.Option(help=f"Labels to go on from: {options.FORMATS}.")] = None,
+    complete: options.Complete = False,
     guidelines: options.Guidelines = None,
     memory: Annotated[str | None, typer.Option(help="The memory to use. Default: one of the project's own.")] = None,
     control: Annotated[
@@ -24,8 +26,11 @@ def studio(
 ) -> None:
     """Start Label Studio and the backend, with a connected project of your images. Run again, it resumes."""
     from insightseg.batch.workbench import split_labels
+    from insightseg.launcher.loading import read_finished
     from insightseg.launcher.run import StudioOptions, run_studio
     from insightseg.settings import Settings
 
-    names = split_labels(labels) if labels is not None else ()
-    run_studio(Settings.load(vlm=vlm), StudioOptions(images, names, guidelines, memory, control, port, backend_port))
+    settings = Settings.load(vlm=vlm)
+    finished = read_finished(images, annotations, labels, complete=complete) if annotations else None
+    names = split_labels(labels, finished.dataset.labels if finished else ()) if labels is not None else ()
+    run_studio(settings, StudioOptions(images, names, guidelines, memory, control, port, backend_port, finished))
