@@ -12,9 +12,11 @@ from insightseg_core.data.images import SUFFIXES
 from insightseg_core.errors import InputError
 from insightseg_core.formats import yolo
 from insightseg_core.formats.labelled import ImageFolder
+from insightseg_core.formats.labelme import is_labelme
 from insightseg_core.formats.legends import LEGEND_FILES, read_yaml
 from insightseg_core.formats.pairing import absolute, files_below, is_named_as_labels, pair
 from insightseg_core.formats.png_masks import INSTANCE_LABELS
+from insightseg_core.formats.text_files import read_json
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _CLASSES, _OBJECTS = "SegmentationClass", "SegmentationObject"  # as Pascal VOC, CVAT and LabelMe's converter have them
@@ -67,7 +69,7 @@ def find_layout(path: Path, images: ImageFolder) -> Layout:
         Layout(Kind.MASKS, path, _masks_among(_pictures(files), path, images), files),
     ]
     best = max(layouts, key=lambda it: (_paired(it, images), len(it.files) * (it.kind is not Kind.LABELME)))
-    if best.kind is Kind.LABELME and len(jsons) == 1 and not _paired(best, images):
+    if best.kind is Kind.LABELME and jsons and not _paired(best, images) and not is_labelme(read_json(jsons[0])):
         raise InputError(f"{path} has no file of labels for any image; for COCO or an export, give {jsons[0]} itself")
     if not best.files:
         raise InputError(f"{path} holds no masks, YOLO files or LabelMe files")

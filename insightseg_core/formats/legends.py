@@ -6,6 +6,7 @@ import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ BACKGROUND = frozenset({"background", "_background_", "__background__"})
 VOID = frozenset({"void", "ignore", "ignored", "__ignore__"})
 
 Colour = tuple[int, int, int]
+_CHANNELS = {"r": "r", "red": "r", "g": "g", "green": "g", "b": "b", "blue": "b"}
 _COLOUR = r"\d+\s*[, ]\s*\d+\s*[, ]\s*\d+"
 
 
@@ -68,12 +70,11 @@ def read_legend(path: Path) -> Legend:
     if suffix in (".yaml", ".yml"):
         return from_data(path, read_yaml(path).get("names"))
     lines = [line.strip() for line in read_text(path, MAX_LEGEND_BYTES).splitlines()]
-    lines = [line for line in lines if line and not line.startswith("# ")]
+    lines = [line for line in lines if line and not line.startswith(("# ", "#label:"))]
     if suffix == ".csv":
         return _from_table(path, lines)
-    coloured = [re.match(rf"(.+?)\s*:\s*({_COLOUR})\s*(:|$)", line) for line in lines]  # CVAT's labelmap.txt
-    if lines and all(coloured):
-        colours = _from_pairs(path, [(match[2], match[1]) for match in coloured if match]).colours
+    if path.name.lower() == "labelmap.txt" and any(":" in line for line in lines):  # CVAT's name:colour:parts:actions
+        colours = _from_pairs(path, [([*line.split(":"), ""][1], line.split(":")[0]) for line in lines]).colours
         return Legend(str(path), dict(enumerate(colours.values())), colours)
     numbered = [re.fullmatch(r"(\d+)[\s:,]+(\D.*)", line) for line in lines]
     if lines and all(numbered):
@@ -96,8 +97,9 @@ def from_data(path: Path, data: Any) -> Legend:
         return listed(str(path), [name.strip() for name in data])
     if not data or not isinstance(data, dict):
         raise InputError(f'{path} names no classes; it should be like {{"1": "Person", "2": "Car"}}')
-    if all(isinstance(name, str) and _value(key) is not None for key, name in data.items()):
-        return _from_pairs(path, list(data.items()))
+    keyed = sum(isinstance(name, str) and _value(key) is not None for key, name in data.items())
+    if keyed and keyed >= sum(_value(value) is not None for value in data.values()):
+        return _from_pairs(path, [(key, name if isinstance(name, str) else "") for key, name in data.items()])
     return _from_pairs(path, [(value, name) for name, value in data.items()])
 
 
@@ -121,22 +123,27 @@ def _is_json_legend(path: Path) -> bool:
 def _from_table(path: Path, lines: Sequence[str]) -> Legend:
     """Each row has a name, and a number or a colour in one or three cells. Rows above the first such are headings."""
     delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
+    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+    headings = [*takewhile(lambda row: all(_value(cell) is None for cell in row), rows)]
+    columns = {_CHANNELS.get(label_key(cell)): column for row in headings for column, cell in enumerate(row)}
+    rgb = [columns[channel] for channel in "rgb"] if {*"rgb"} <= columns.keys() else []
     pairs = []
-    for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-        cells = [cell.strip() for cell in row if cell.strip()]
-        values = [cell for cell in cells if _value(cell) is not None]
-        names = [cell for cell in cells if cell not in values] or values[1:2] * (len(values) == 2)
-        if values and names:
-            pairs.append((",".join(values[-3:]) if len(values) > 2 else values[0], names[0]))
-        elif pairs and cells:
-            raise InputError(f"{path}: the row {delimiter.join(row)} needs a name, and a number or a colour")
+    for row in filter(any, rows[len(headings) :]):
+        values = [cell for cell in row if _value(cell) is not None]
+        names = [cell for cell in row if cell and cell not in values]
+        channels = [_value(row[column]) for column in rgb if column < len(row)] or [*map(_value, values[-3:])]
+        if not names or not values or None in channels or len(channels) < len(rgb):
+            raise InputError(f"{path}: the row {delimiter.join(row)[:80]} needs a name, and a number or a colour")
+        pairs.append((channels if len(channels) == 3 else values[0], names[0]))
     return _from_pairs(path, pairs)
 
 
 def _from_pairs(path: Path, pairs: Sequence[tuple[Any, str]]) -> Legend:
     names: dict[int | Colour, str] = {}
     for given, name in pairs:
-        if (value := _value(given)) is None or not name.strip():
+        if not name.strip():
+            raise InputError(f"{path}: {str(given)[:50]} needs a name")
+        if (value := _value(given)) is None:
             raise InputError(f"{path}: {name[:50]!r} needs a number or a colour, such as 1 or [255, 0, 0]")
         if names.setdefault(value, name.strip()) != name.strip():
             raise InputError(f"{path} gives {given} to both {names[value]} and {name}")

@@ -40,6 +40,7 @@ class MaskPixels:
     indices: Values | None
     """Into the palette, if there is one."""
     lossy: bool
+    coloured_palette: bool = False
 
     @property
     def numbers(self) -> Values:
@@ -47,8 +48,8 @@ class MaskPixels:
 
     @property
     def levels(self) -> Values:
-        """The numbers, but the greys of a palette that has no colour in use: PNG optimisers reorder it."""
-        return self.numbers if self.shown.max() >= COLOUR else self.shown
+        """The numbers, but the greys of a palette with no colour, which PNG optimisers make of grey masks."""
+        return self.numbers if self.coloured_palette else self.shown
 
 
 def read_mask_pixels(path: Path) -> MaskPixels:
@@ -62,7 +63,7 @@ def read_mask_pixels(path: Path) -> MaskPixels:
             indices, entries = np.asarray(image), image.getpalette() or []
             palette = np.zeros((256, 3), np.uint8)
             palette.flat[: len(entries)] = entries
-            return MaskPixels(encode(palette)[indices], indices, lossy)
+            return MaskPixels(encode(palette)[indices], indices, lossy, bool(encode(palette).max() >= COLOUR))
         if image.mode == "1":
             image = image.convert("L")
         if len(image.getbands()) == 1:

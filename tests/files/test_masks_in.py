@@ -8,6 +8,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from insightseg_core.data.masks import Mask
 from insightseg_core.errors import InputError
+from insightseg_core.formats.legends import read_legend
 from tests.files.label_sets import A, B, C, box, in_tmp_path, painted, photo, read, save  # noqa: F401
 from tests.files.support import write
 from tests.support.fakes import SHAPE
@@ -41,7 +42,7 @@ def disc(x, y, radius):
         ("classes.txt", b"3 Person\n255 Car\n", (3, 255)),
         ("labels.txt", b"__ignore__\n_background_\nPerson\nCar\n", (1, 2)),
         ("_classes.csv", b"Pixel Value, Class\n0, background\n1, Person\n2, Car\n", (1, 2)),
-        ("class_dict.csv", "name;r;g;b\nPerson;128;0;0\nCar;0;128;0".encode("utf-8-sig"), (RED, GREEN)),
+        ("class_dict.csv", "name;b;g;r\nPerson;0;0;128\nCar;0;128;0".encode("utf-8-sig"), (RED, GREEN)),
         ("../labelmap.txt", b"# label:color_rgb\nbackground:0,0,0::\nPerson:128,0,0::\nCar:0,128,0::", (RED, GREEN)),
         ("labelmap.txt", b"background:0,0,0::\nPerson:128,0,0::\nCar:0,128,0::", (1, 2)),
     ],
@@ -74,6 +75,14 @@ def test_black_and_white_masks(mask, named_by):
         write("masks/labels.json", {"1": "Cell"})
     found = read("images", "masks", labels="Cell" if named_by == "option" else None)
     assert {*found.regions["a.jpg"]} == {("Cell", box(A)), ("Cell", box(B))}
+
+
+def test_a_class_that_a_palette_shows_in_grey_keeps_its_number():
+    for name, number in {"a": 1, "b": 2}.items():
+        photo(f"images/{name}.jpg")
+        save(f"masks/{name}.png", with_palette(painted({A: number}), [(0, 0, 0), (128, 128, 128), RED]))
+    found = read("images", "masks", labels="Person,Car")
+    assert found.regions == {"a.jpg": [("Person", box(A))], "b.jpg": [("Car", box(A))]}
 
 
 def test_a_mask_that_is_all_void_is_no_object():
@@ -246,6 +255,22 @@ def test_what_is_ambiguous_is_refused(values, labels, legend, cause):
         write("masks/classes.txt", legend)
     with pytest.raises(InputError, match=cause):
         read("images", "masks", labels=labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("labelmap.txt", b"Person:128,0,0::\nCar:0;128;0::", "'Car' needs a number or a colour"),
+        ("class_dict.csv", b"name,r,g,b\nPerson,,0,0", "the row Person,,0,0 needs"),
+        ("labels.json", {"1": None, "2": "Car"}, "1 needs a name"),
+        ("labels.json", {"images": []}, "'images' needs a number or a colour"),
+        ("names.yaml", b"names: [", "is not valid YAML"),
+        ("classes.txt", "Café".encode("cp1252"), "is not UTF-8"),
+    ],
+)
+def test_a_damaged_legend_is_refused(name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read_legend(write(name, content))
 
 
 def test_photos_are_not_taken_for_masks(capsys):

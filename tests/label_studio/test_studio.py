@@ -142,9 +142,10 @@ def load(studio, images, annotations, labels=None):
 def test_loaded_labels_come_out_as_they_went_in(label_studio, run, monkeypatch):  # noqa: F811
     scenes("photos", 3)
     crowd = [(x, y, x + 8, y + 8) for x in range(8, 120, 16) for y in range(8, 70, 16)]
-    ring, void = painted({**dict.fromkeys(crowd, 1), (10, 10, 13, 13): 0}), (0, 0, 128, 4)
+    dents = [(x + 2, y, x + 3, y + 1) for x, y, *_ in crowd]  # which a simplified polygon would lose
+    void = 0, 0, 128, 4
     save("masks/0.png", painted({A: 1, C: 2, void: 255}))
-    save("masks/1.png", ring)
+    save("masks/1.png", painted({**dict.fromkeys(crowd, 1), **dict.fromkeys(dents, 0)}))
     project, tasks = load(label_studio, "photos", "masks", "Person,Car")
     assert [len(tasks[f"{number}.png"].annotations) for number in range(3)] == [1, 1, 0]
     assert sum(entry["type"] == "brushlabels" for entry in tasks["1.png"].annotations[0].result) == MAX_PAINTED

@@ -4,15 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from insightseg.label_studio.config import PAINTED, LabelConfig, Tool
 from insightseg.label_studio.crowds import MAX_PAINTED
 from insightseg.label_studio.results import Result, encode
-from insightseg.label_studio.shapes import draw, to_percents
+from insightseg.label_studio.shapes import draw, read_mask, to_percents
 from insightseg_core.data.masks import Mask, Shape
 from insightseg_core.data.regions import Prediction, Region
+from insightseg_core.formats.bridged import exact_outline
 from insightseg_core.formats.labelled import Truth
 
 _BOX, _POINT = "box", "click"  # the templates' controls for prompts
+_MOST_VERTICES = 200  # of a polygon in a crowd; a nucleus needs about 30
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ def as_result(truth: Truth, config: LabelConfig, shape: Shape) -> Drawn:
     ious = []
     for index, region in enumerate(regions):
         entries, shown = _entries(region, config, f"loaded{index}", painted=index not in outlined)
+        if index in outlined and (points := _exact_points(region.mask)):
+            entries, shown = [{**entries[0], "value": {**entries[0]["value"], "points": points}}], region.mask
         result += entries
         ious += [shown.iou(region.mask)] if shown != region.mask else []
     if ignored := Mask.union(shape, (region.mask for region in truth.ignored)):
@@ -68,10 +74,17 @@ def _outlined(regions: list[Region], config: LabelConfig, room: int) -> set[int]
 
     def fidelity(index: int) -> float:
         mask = regions[index].mask
-        return draw(mask, Tool.POLYGON)[0][1].iou(mask)
+        return 1 if _exact_points(mask) else draw(mask, Tool.POLYGON)[0][1].iou(mask)
 
     movable = [index for index in painted if regions[index].label in config.overflow]
     return set(sorted(movable, key=fidelity, reverse=True)[: len(painted) - room])
+
+
+def _exact_points(mask: Mask) -> list[list[float]]:
+    """The points of a polygon that covers just these pixels, or none if it would need too many or cannot."""
+    vertices = np.floor(exact_outline(mask)) + 0.5
+    points: list[list[float]] = to_percents(vertices, mask.shape) if len(vertices) <= _MOST_VERTICES else []
+    return points if points and read_mask({"points": points}, mask.shape) == mask else []
 
 
 def _entries(region: Region, config: LabelConfig, prefix: str, *, painted: bool) -> tuple[Result, Mask]:

@@ -128,16 +128,16 @@ def _report(dataset: Dataset, policy: Policy, totals: _Totals, ious: Sequence[fl
     loaded = f"{count(totals.images, 'annotation')} with {count(totals.regions, 'region')}"
     err.print(plain(f"Loaded {loaded} from {dataset.path}."))
     if totals.kept:
-        warn(f"left {count(totals.kept, 'task')} as they were, since they have an annotation or a draft")
+        warn(f"loaded nothing into {count(totals.kept, 'task')} with an annotation or a draft")
     if ious:
         warn(
-            f"{count(len(ious), 'region')} became polygons or rectangles, with a mean IoU of "
-            f"{sum(ious) / len(ious):.2f} to their masks; --control brush keeps every pixel"
+            f"{count(len(ious), 'region')} changed to fit a polygon or rectangle, with a mean IoU of "
+            f"{sum(ious) / len(ious):.2f} to the masks; --control brush keeps every pixel"
         )
     if totals.crowds:
-        warn(f"{count(totals.crowds, 'image')} have more than {MAX_PAINTED} painted regions, which slows the editor")
+        warn(f"the editor will be slow on {count(totals.crowds, 'image')} with more than {MAX_PAINTED} painted regions")
     if totals.prompts:
-        warn(f"{count(totals.prompts, 'region')} came as boxes, and have no label until someone outlines them")
+        warn(f"loaded {count(totals.prompts, 'region')} with only a box as prompts, for someone to outline")
     drawn = {label_key(label) for label in dataset.labels if label not in dataset.unused}
     if totals.images and (missing := [label for label in policy.labels if label_key(label) not in drawn]):
         warn(f"the loaded annotations have no {', '.join(missing[:20])}; add any that their images hold")
