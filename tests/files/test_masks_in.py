@@ -130,6 +130,14 @@ def test_with_one_label_each_value_is_an_object(values, capsys):
     assert "each value in a mask counts as one Cell" in capsys.readouterr().err
 
 
+def test_two_classes_do_not_become_one_label_unnoticed(capsys):
+    for name, number in {"a": 1, "b": 2}.items():
+        photo(f"images/{name}.jpg")
+        save(f"masks/{name}.png", painted({A: number}))
+    read("images", "masks", labels="Person")
+    assert "if the values are classes, name them all" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("values", "labels"), [((1, 3), "Person,Bus,Car"), ((127, 255), "Person,Car")])
 def test_several_labels_name_the_classes_in_order(values, labels):
     photo("images/a.jpg")

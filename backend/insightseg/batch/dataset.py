@@ -80,12 +80,7 @@ class Dataset:
 
 
 def read_dataset(
-    images: Path,
-    annotations: Path,
-    failures: Failures,
-    *,
-    complete: bool = False,
-    labels: str | None = None,
+    images: Path, annotations: Path, failures: Failures, *, complete: bool = False, labels: str | None = None
 ) -> Dataset:
     """An entry whose image cannot be found is a failure, unless `images` is one file. The others go on.
 

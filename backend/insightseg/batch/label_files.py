@@ -67,8 +67,10 @@ def read_label_files(
         files = [file for file in pairs if file in documents]
         used = spellings(label for file in files for label in documents[file][1]).values()
         read = _Read(sorted(used), used, {file: partial(labelme_truth, file) for file in files})
+    elif layout.kind is Kind.YOLO:
+        read = _yolo(layout, pairs, names, failures)
     else:
-        read = (_yolo if layout.kind is Kind.YOLO else _masks)(layout, pairs, folder, names, failures)
+        read = _masks(layout, pairs, folder, names, failures)
     named = f", with the labels of {read.source}" if read.source else ""
     err.print(plain(f"Found {count(len(read.truths), f'{layout.kind} file')} in {annotations}{named}."))
 
@@ -89,15 +91,15 @@ def read_label_files(
     return LabelFiles(tuple(labels.values()), examples, unused, masks)
 
 
-def _yolo(
-    layout: Layout, pairs: Mapping[Path, Path], _: ImageFolder, names: Sequence[str], failures: Failures
-) -> _Read:
+def _yolo(layout: Layout, files: Collection[Path], names: Sequence[str], failures: Failures) -> _Read:
     config = read_yaml(layout.config) if layout.config else {}
     if "kpt_shape" in config:
         raise InputError(f"{layout.config} is for key points, which are not read; give segmentation or boxes")
     if layout.config and config.get("names"):
         legend = from_data(layout.config, config["names"])
-    elif (legend := find_legend(layout.folder, layout.others, levels=2) or listed("--labels", names)).names == []:
+    else:
+        legend = find_legend(layout.folder, layout.others, levels=2) or listed("--labels", names)
+    if not legend.names:
         raise InputError(
             f"no file names the classes of {layout.folder}; give the set's data.yaml instead, or name them from 0 up "
             "in a classes.txt or with --labels"
@@ -109,7 +111,7 @@ def _yolo(
             raise InputError(f"{file}: {legend.source} has no name for class {min(unknown)}; classes count from 0")
         return {legend.numbers[number] for number in numbers}
 
-    used = _scan(pairs, classes, failures)
+    used = _scan(files, classes, failures)
     truths = {file: partial(yolo.yolo_truth, file, legend.numbers) for file in used}
     return _Read(legend.names, set().union(*used.values()), truths, legend.source)
 
@@ -137,7 +139,7 @@ def _masks(
         code = MaskCode.from_labels(names, values.values())
         labels, codes, source = list(names), dict.fromkeys(values, code), "--labels"
         used = {code.numbers[value] for own in values.values() for value in own}
-        if code.instances and not layout.objects:
+        if list(code.numbers.values()).count(names[0]) > 1:
             warn(f"each value in a mask counts as one {names[0]}; if the values are classes, name them all")
     paired = pair(layout.objects, [*pairs.values()], folder.root)
     objects = {image: file for file, image in paired.items() if isinstance(image, Path)}

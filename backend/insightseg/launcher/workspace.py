@@ -87,11 +87,10 @@ class Workspace:
 
     def import_images(self, studio: LabelStudio, project: Imported, files: Sequence[Path]) -> None:
         """Upload the images that are new. A broken one is named, and the rest go on."""
+        photos = [file for file in files if file.resolve() not in project.masks]
         try:
             with progress() as bar:
-                for file in bar.track(
-                    [it for it in files if it.resolve() not in project.masks], description="Importing new images"
-                ):
+                for file in bar.track(photos, description="Importing new images"):
                     try:
                         with file.open("rb") as stream:
                             digest = hashlib.file_digest(stream, "sha256").hexdigest()
