@@ -10,6 +10,7 @@ from sqlalchemy import delete, select
 from insightseg.jobs.model import JobFilter
 from insightseg.jobs.queue import Queue
 from insightseg.service import orders
+from insightseg.service.audits import AuditStore
 from insightseg.service.overview import project_keys
 from insightseg.service.schema import label_dates, projects, served
 from insightseg_core.memory.fits import fits_subject
@@ -34,6 +35,7 @@ def purge_image(memory: Memory, home: Path, digest: str) -> int:
         queue.erase(JobFilter(ids=holding_the_task), connection)
         connection.execute(delete(served).where(own))
     Cache(home / "cache", 0).forget(digest, fits_subject(memory.name))
+    AuditStore(home, memory.name).forget_image(digest)
     return Steering(memory).purge(digest)
 
 
@@ -48,4 +50,5 @@ def delete_memory(memory: Memory, home: Path) -> None:
             connection.execute(delete(table).where(table.c.project.in_(keys)))
         connection.execute(delete(projects).where(projects.c.memory == memory.name))
     Cache(home / "cache", 0).forget(*images, fits_subject(memory.name))
+    AuditStore(home, memory.name).delete()
     Steering(memory).delete()

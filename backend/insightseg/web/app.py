@@ -17,6 +17,7 @@ from insightseg.service.service import Service
 from insightseg.web.auth import webhook_secret
 from insightseg.web.guard import Guard
 from insightseg.web.metrics import Metrics
+from insightseg.web.pages.audit import build_audit_router
 from insightseg.web.pages.routes import build_router
 from insightseg_core.errors import InputError, InsightSegError
 
@@ -34,6 +35,7 @@ def build_app(service: Service) -> FastAPI:
     app.add_middleware(Guard, password=password, max_request_bytes=context.settings.max_request_mb << 20)
     app.add_middleware(metrics.timing)
     app.include_router(build_router(context.database))
+    app.include_router(build_audit_router(context.database, context.batch_images))
 
     @app.get("/")
     async def home() -> Response:

@@ -1,0 +1,1 @@
+"""How many spoiled regions an audit finds."""

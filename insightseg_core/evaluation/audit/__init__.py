@@ -1,0 +1,1 @@
+"""Finding mistakes in finished labels. `run.py` has the steps in order."""
