@@ -1,7 +1,5 @@
 """What an audit takes into account, and what it must not."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -41,12 +39,14 @@ def test_silence_is_no_mistake_and_neither_is_a_label_that_only_one_image_has(au
     assert max(it.score for it in others) < 0.2
 
 
-def test_neither_copies_of_an_image_nor_what_was_accepted_in_bulk_can_vouch_for_a_mistake(audit):
-    copies = [replace(example(4, wheels_as_mirrors(4)), name=f"copy {number}") for number in range(2)]
-    bulk = [example(seed, wheels_as_mirrors(seed)) for seed in range(5, 11)]
-    findings = audit([*map(example, range(4)), *copies, *bulk], unreviewed=range(6, 12))
-    worst = {(it.place.example, it.place.region_id, it.suggested_label) for it in findings[:16]}
-    assert worst == {(index, number, "Wheel") for index in range(4, 12) for number in "12"}
+@pytest.mark.parametrize(
+    ("seeds", "unreviewed"), [([4] * 3, ()), (range(4, 10), range(4, 10))], ids=["copies", "accepted in bulk"]
+)
+def test_a_mistake_is_not_vouched_for_by(audit, seeds, unreviewed):
+    wrong = [example(seed, wheels_as_mirrors(seed)) for seed in seeds]
+    findings = audit([*map(example, range(4)), *wrong], unreviewed=unreviewed)
+    worst = {(it.place.example, it.place.region_id, it.suggested_label) for it in findings[: 2 * len(wrong)]}
+    assert worst == {(index, number, "Wheel") for index in range(4, 4 + len(wrong)) for number in "12"}
 
 
 def test_a_rare_label_is_learned_and_falls_into_different_folds():

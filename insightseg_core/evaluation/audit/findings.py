@@ -19,7 +19,7 @@ class Mistake(StrEnum):
     LOOSE_OUTLINE = "loose outline"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Place:
     """A region, or a gap where one may be missing."""
 

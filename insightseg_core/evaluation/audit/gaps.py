@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,17 +11,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from insightseg_core.data.masks import Mask, Window
+from insightseg_core.data.masks import TOUCHING, Mask, Window
 from insightseg_core.evaluation.audit.pixels import CERTAIN, PixelMaps, outline_of
 from insightseg_core.evaluation.audit.scenes import Mark, Scene, crop
 from insightseg_core.evaluation.audit.signals import log_odds, log_ratio, mean, union
-from insightseg_core.learning.sampling import blur
 
 _LEAST_CHANCE = 0.35 * CERTAIN
-_LABEL_REACH = 6  # pixels over which the choice between labels is averaged, so that an object is not cut into several
+_BREAK = 3  # pixels between pieces that are still one gap, as thin parts break
 _LEAST_AREA = 6  # pixels
 _RIM = 0.04  # of the root of a region's area: what lies so near is a matter of its outline
-_MOST_GAPS = 40  # of a label in a scene, the largest
+_MOST_GAPS = 40  # the largest in a scene, of the labels that are looked for together
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
@@ -54,46 +53,52 @@ class Gap:
 
 
 class GapFinder:
+    """Labels that share no pixels are looked for together, so that doubt between two does not cut an object up."""
+
     def __init__(self, scene: Scene, maps: PixelMaps) -> None:
         self._scene, self._maps = scene, maps
-        self._likeliest = np.zeros(scene.shape, np.uint16)
-        best = np.zeros(scene.shape, np.float32)
-        for label, chances in enumerate(maps.labels if len(maps.labels) > 1 else ()):
-            pooled = blur(chances, _LABEL_REACH)
-            self._likeliest[pooled > best], best = label, np.maximum(best, pooled)
+        nested = (maps.lies_on | maps.lies_on.T).any(axis=1)
+        groups = [np.flatnonzero(~nested).tolist(), *([label] for label in np.flatnonzero(nested).tolist())]
+        self._groups = [group for group in groups if group]
         self._rimmed = {mark: _with_rim(scene, mark.mask) for mark in scene.marks}
 
     def gaps(self) -> Iterator[Gap]:
         whole = (0, 0, self._scene.shape[1], self._scene.shape[0])
-        for label in range(len(self._maps.labels)):
-            pieces, taken = self._pieces(label, whole, None)
-            yield from (self._gap(label, piece, taken) for piece in pieces[:_MOST_GAPS])
+        for labels in self._groups:
+            pieces, taken = self._pieces(labels, whole, None)
+            yield from (self._gap(labels, piece, taken) for piece in pieces[:_MOST_GAPS])
 
     def left_by(self, mark: Mark) -> Gap | None:
         """The gap that there would be without a region."""
-        window = self._scene.around(mark.mask, max(mark.mask.pixels.shape) // 2 + _LABEL_REACH)
-        pieces, taken = self._pieces(mark.label, window, mark)
+        labels = next(group for group in self._groups if mark.label in group)
+        window = self._scene.around(mark.mask, max(mark.mask.pixels.shape) // 2 + _BREAK)
+        pieces, taken = self._pieces(labels, window, mark)
         piece = max(pieces, key=mark.mask.overlap, default=None)
-        return self._gap(mark.label, piece, taken) if piece and 2 * piece.overlap(mark.mask) > piece.area else None
+        return self._gap(labels, piece, taken) if piece and 2 * piece.overlap(mark.mask) > piece.area else None
 
-    def _pieces(self, label: int, window: Window, absent: Mark | None) -> tuple[list[Mask], Mask]:
-        """A label's gaps in a window, largest first; and the pixels there that regions account for."""
+    def beside(self, gap: Gap) -> list[Mark]:
+        """The regions that a gap touches."""
+        near = self._scene.near(self._scene.around(gap.mask, _rim_of(math.prod(self._scene.shape)) + TOUCHING + 1))
+        return [mark for mark in near if self._rimmed[mark].touches(gap.mask)]
+
+    def _pieces(self, labels: Sequence[int], window: Window, absent: Mark | None) -> tuple[list[Mask], Mask]:
+        """The gaps of some labels in a window, largest first; and the pixels there that regions account for."""
         scene, maps, (left, top, right, bottom) = self._scene, self._maps, window
-        part = np.s_[top:bottom, left:right]
-        chance = np.maximum(maps.labels[label][part], maps.anything[part])
-        wanted = (self._likeliest[part] == label) & (chance > _LEAST_CHANCE)
-        if maps.lies_on[label].any() or maps.lies_on[:, label].any():
-            wanted = maps.labels[label][part] > _LEAST_CHANCE
-        marks = (it for it in scene.near(window) if it is not absent and not maps.lies_on[label, it.label])
-        taken = union(window, [scene.unknown[label], *(self._rimmed[mark] for mark in marks)])
-        solid = cv2.morphologyEx((wanted & ~taken).view(np.uint8), cv2.MORPH_OPEN, _SQUARE)
-        pieces = Mask.from_crop(scene.shape, top, left, solid).pieces()
+        chance = np.zeros((bottom - top, right - left), np.float32)
+        for label in labels:
+            chance += crop(maps.labels[label], window) * ~scene.unknown[label].window(window)
+        marks = (it for it in scene.near(window) if it is not absent and not maps.lies_on[labels[0], it.label])
+        taken = union(window, (self._rimmed[mark] for mark in marks))
+        solid = cv2.morphologyEx(((chance > _LEAST_CHANCE) & ~taken).view(np.uint8), cv2.MORPH_OPEN, _SQUARE)
+        pieces = Mask.from_crop(scene.shape, top, left, solid).pieces(_BREAK)
         return [it for it in pieces if it.area >= _LEAST_AREA], Mask.from_crop(scene.shape, top, left, taken)
 
-    def _gap(self, label: int, mask: Mask, taken: Mask) -> Gap:
+    def _gap(self, labels: Sequence[int], mask: Mask, taken: Mask) -> Gap:
         scene, maps = self._scene, self._maps
         window = scene.around(mask, 2)
-        inside, own = mask.window(window), crop(maps.labels[label], window) / CERTAIN
+        inside = mask.window(window)
+        label = max(labels, key=lambda label: mean(crop(maps.labels[label], window), inside))
+        own = crop(maps.labels[label], window) / CERTAIN
         line, gradient = outline_of(inside), crop(scene.gradient, window)
         padded = np.pad(inside, 1)
         outer = outline_of(padded) & ~padded
@@ -113,8 +118,12 @@ class GapFinder:
         return Gap(label, mask, signals)
 
 
+def _rim_of(area: int) -> int:
+    return max(round(_RIM * math.sqrt(area)), 1)
+
+
 def _with_rim(scene: Scene, mask: Mask) -> Mask:
-    rim = max(round(_RIM * math.sqrt(mask.area)), 1)
+    rim = _rim_of(mask.area)
     window = scene.around(mask, rim)
     grown: NDArray[np.generic] = cv2.dilate(mask.window(window).view(np.uint8), _SQUARE, iterations=rim)
     return Mask.from_crop(scene.shape, window[1], window[0], grown)

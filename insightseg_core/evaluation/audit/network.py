@@ -12,7 +12,7 @@ import numpy as np
 from insightseg_core.data.arrays import Floats
 
 _BATCH = 256
-_RATE, _WEIGHT_DECAY = 0.006, 0.1  # AdamW's; the rate falls to 0 along a cosine
+_RATE, _WEIGHT_DECAY = 0.006, 0.3  # AdamW's; the rate falls to 0 along a cosine
 _MOMENTUM, _SQUARES_MOMENTUM, _EPSILON = 0.9, 0.99, 1e-8
 
 

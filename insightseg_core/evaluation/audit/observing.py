@@ -42,6 +42,8 @@ class RegionObservation(Observation):
 @dataclass(frozen=True, eq=False)
 class GapObservation(Observation):
     signals: GapSignals
+    beside: tuple[Place, ...] = ()
+    """The regions that it touches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +59,12 @@ class Observer:
     ) -> Iterator[Observation]:
         """`decoy_rate` is how many times, on average, each region is the source of decoys."""
         finder = GapFinder(self.scene, self.maps)
-        for gap in finder.gaps():
-            if self.scene.owns(gap.mask):
-                yield GapObservation(self.fold, self.teaches, gap.label, place(Mark(gap.label, gap.mask)), gap.signals)
-        for mark in (mark for mark in self.scene.marks if mark.index is not None):
-            yield self._region(mark, Flaw.NONE, place(mark), None)
+        places = {mark: place(mark) for mark in self.scene.marks if mark.index is not None}
+        for gap in (gap for gap in finder.gaps() if self.scene.owns(gap.mask)):
+            own, beside = place(Mark(gap.label, gap.mask)), tuple(filter(None, map(places.get, finder.beside(gap))))
+            yield GapObservation(self.fold, self.teaches, gap.label, own, gap.signals, beside)
+        for mark, own in places.items():
+            yield self._region(mark, Flaw.NONE, own, None)
             rounds = int(decoy_rate + rng.random()) if self.teaches else 0
             if rounds and (left := finder.left_by(mark)):
                 yield GapObservation(self.fold, True, left.label, None, left.signals)

@@ -21,9 +21,9 @@ _INSIDE, _BESIDE, _ELSEWHERE = 1200, 700, 900  # pixels sampled from an image: i
 _LEAST_REGION_SAMPLES = 4
 _NEAR = 6  # pixels
 _PATCH_SPREAD = 20  # of the components of a patch vector, as `patches_at` gives them
-_PATCH_GAIN = 0.4  # below the spread of the cues, which are far fewer
+_PATCH_GAIN = 0.25  # below the spread of the cues, which are far fewer
 _HIDDEN = (64, 32)
-_STEPS_AN_IMAGE, _MOST_STEPS = 50, 1500
+_STEPS_AN_IMAGE, _MOST_STEPS = 60, 2000
 _BAND_PIXELS = 8192  # are classified at a time
 _NESTED = 0.15  # of a label's pixels, if it commonly lies on another
 

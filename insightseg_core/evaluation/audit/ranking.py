@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,10 +50,9 @@ def rank(observations: Sequence[Observation], labels: Sequence[str]) -> list[Fin
     gaps = [it for it in observations if isinstance(it, GapObservation)]
     rows, signals = _Rows(regions), np.array([it.signals for it in regions], np.float32)
     usual, known = _usual_signals(rows, signals, len(labels))
-    findings = [
-        *_region_findings(regions, rows, signals, usual, known, labels),
-        *_gap_findings(gaps, usual, int(np.count_nonzero(rows.real & rows.teaches))),
-    ]
+    findings = list(_region_findings(regions, rows, signals, usual, known, labels))
+    loose = {it.place: it.log_odds for it in findings if it.kind is Mistake.LOOSE_OUTLINE}
+    findings += _gap_findings(gaps, usual, int(np.count_nonzero(rows.real & rows.teaches)), loose)
     return sorted(findings, key=lambda finding: -finding.log_odds)
 
 
@@ -105,7 +104,10 @@ def _region_findings(
             yield Finding(region.place, kind, float(total), labels[other] if kind is Mistake.WRONG_LABEL else None)
 
 
-def _gap_findings(gaps: Sequence[GapObservation], usual: Floats, regions: int) -> Iterator[Finding]:
+def _gap_findings(
+    gaps: Sequence[GapObservation], usual: Floats, regions: int, loose: Mapping[Place, float]
+) -> Iterator[Finding]:
+    """A gap beside a region that is likelier to be `loose` is only the part that its outline left out."""
     rows = _Rows(gaps)
     if not rows.real.any() or rows.real.all():
         return
@@ -115,7 +117,7 @@ def _gap_findings(gaps: Sequence[GapObservation], usual: Floats, regions: int) -
     weight = np.where(rows.real, rows.teaches, _DECOY_WEIGHT * regions / np.count_nonzero(~rows.real))
     logits = _held_out_logits(_standardised(features), (~rows.real).astype(np.int64), weight, rows.fold, 2, _RIDGE)
     for gap, odds in zip(gaps, (logits[:, 1] + _TO_EXPECTED).tolist(), strict=True):
-        if gap.place and odds >= _LEAST_GAP_ODDS:
+        if gap.place and odds > max([_LEAST_GAP_ODDS, *(loose[it] for it in gap.beside if it in loose)]):
             yield Finding(gap.place, Mistake.MISSED_OBJECT, odds)
 
 
