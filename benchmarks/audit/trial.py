@@ -87,7 +87,7 @@ def run_audit(folder, document):
         file = Path(scratch, "spoiled.json")
         file.write_text(json.dumps(document))
         start = time.perf_counter()
-        command = [sys.executable, "-m", "insightseg", "audit", folder, file, "--json", "--complete"]
+        command = [sys.executable, "-m", "insightseg", "audit", folder, file, "--json"]
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)

@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 import lxml.html
+import numpy as np
 import pytest
 
-from tests.audit.garage import EMPTY_PLACE, IMAGES, annotation_id, objects, wheels_as_mirrors, write_set
+from tests.audit.garage import EMPTY_PLACE, IMAGES, LABELS, annotation_id, objects, wheels_as_mirrors, write_set
 from tests.files.support import write
+from tests.support.fakes import SHAPE
 
 
 def test_each_kind_of_mistake_comes_first_with_its_name_and_its_id(run):
@@ -45,6 +47,27 @@ def test_a_damaged_image_costs_only_itself_and_the_page_needs_no_server(run):
     cards = lxml.html.parse("audit.html").xpath("//article")
     assert "Mirror looks like Wheel" in cards[0].text_content()
     assert len(cards) >= 15 and all(card.xpath("img/@src")[0].startswith("data:image/jpeg") for card in cards)
+
+
+def test_images_with_no_annotations_are_searched_unless_the_set_looks_unfinished(run):
+    rows = json.loads(run("audit", *write_set({0: []}, images=5), "--json").out)
+    assert [(row["image"], row["kind"]) for row in rows[:3]] == [("0.png", "missed object")] * 3
+    result = run("audit", *write_set({0: [], 1: []}, images=5), "--json")
+    assert "left out 2 images with no annotations" in result.err
+    assert {row["image"] for row in json.loads(result.out)} == {"2.png", "3.png", "4.png"}
+
+
+def test_regions_of_a_format_with_no_ids_are_numbered_in_their_image(run):
+    write_set(images=5)
+    write("yolo/classes.txt", "\n".join(LABELS).encode())
+    for seed in range(5):
+        lines = []
+        for label, (left, top, right, bottom) in wheels_as_mirrors(0) if seed == 0 else objects(seed):
+            box = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+            lines.append(" ".join(map(str, [LABELS.index(label), *np.divide(box, SHAPE[::-1] * 2)])))
+        write(f"yolo/{seed}.txt", "\n".join(lines).encode())
+    rows = json.loads(run("audit", "garage", "yolo", "--json").out)
+    assert {(row["image"], row["annotation_id"]) for row in rows[:2]} == {("0.png", "1"), ("0.png", "2")}
 
 
 @pytest.mark.parametrize(

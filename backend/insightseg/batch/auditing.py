@@ -41,7 +41,7 @@ class Subject:
     examples: Sequence[Example]
     tasks: Mapping[int, TaskLink] = field(default_factory=dict)
     unreviewed: Collection[int] = ()
-    """Accepted in bulk."""
+    """Judged, and not learned from: accepted unseen, or perhaps not labelled yet."""
     numeric_ids: Mapping[str, int] = field(default_factory=dict)
     """The ids that a COCO file gives as numbers."""
 

@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 
 from insightseg_core.data.arrays import Floats
 from insightseg_core.evaluation.audit.decoys import Flaw
-from insightseg_core.evaluation.audit.findings import Finding, Mistake
+from insightseg_core.evaluation.audit.findings import Finding, Mistake, Place
 from insightseg_core.evaluation.audit.gaps import GapSignals
 from insightseg_core.evaluation.audit.observing import FORM, GapObservation, Observation, RegionObservation
 from insightseg_core.evaluation.audit.signals import Signals, log_odds

@@ -11,7 +11,7 @@ app = typer.Typer()
 @app.command()
 def audit(
     images: Annotated[Path | None, typer.Argument(help="A folder of images, searched to any depth.")] = None,
-    annotations: Annotated[Path | None, typer.Argument(help="Finished labels, in any form that `learn` reads.")] = None,
+    annotations: Annotated[Path | None, typer.Argument(help=f"Finished labels: {options.FORMATS}.")] = None,
     project: Annotated[int | None, typer.Option(min=1, help="A Label Studio project's id, in place of files.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every finding, as an array, worst first.")] = False,
     top: Annotated[int, typer.Option(min=1, help="How many findings the table shows.")] = 20,
@@ -21,7 +21,9 @@ def audit(
         typer.Option(help="Show the findings on this memory's page. Default: the project's, or `default` for files."),
     ] = None,
     labels: options.SomeLabels = None,
-    complete: options.Complete = False,
+    complete: Annotated[
+        bool, typer.Option("--complete", help="Every image is finished, however many have no annotations.")
+    ] = False,
 ) -> None:
     """Rank finished regions by how much the rest of the data disagrees with them. No memory is changed."""
     from insightseg_core.errors import InputError
