@@ -66,6 +66,8 @@ class Example:
     time: float | None = None
     """When it was labelled, if the file says."""
     ground_truth: bool = False
+    seconds: float | None = None
+    """How long it took to label, if the file says."""
 
     def load(self, policy: Policy) -> tuple[Picture, Truth]:
         picture = read_picture(self.source) if isinstance(self.source, Path) else decode_picture(self.source, self.name)

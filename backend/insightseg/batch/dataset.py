@@ -169,7 +169,7 @@ def _from_export(tasks: list[ExportedTask], path: Path, images: Path, failures: 
         best = task.annotations[-1]
         name = f"{task.name} ({source.name})" if isinstance(source, Path) else task.name
         truth = partial(_truth, task, keys)
-        examples.append(Example(name, source, truth, best.teacher, best.time, best.ground_truth))
+        examples.append(Example(name, source, truth, best.teacher, best.time, best.ground_truth, best.seconds))
     return Dataset(path, tuple(sorted(labels.values())), sorted(examples, key=lambda example: example.time or 0))
 
 
