@@ -18,8 +18,9 @@ from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.data.insights import Insight
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.policy import Policy, label_key
-from insightseg_core.data.regions import Prediction
+from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.data.scoring import ScoreSums, comparable, score_image
+from insightseg_core.data.work import LabelWork, count_work
 from insightseg_core.errors import InputError
 from insightseg_core.evaluation.actions import Click, count_actions
 from insightseg_core.formats.labelled import Example, Truth
@@ -62,6 +63,10 @@ class Step:
     """Some labels were boxes, and predictions for them were scored by their boxes."""
     packed: str
     """The first pass as JSON, which is far smaller than its masks."""
+    work: tuple[LabelWork, ...]
+    """What the first pass left to do, by label."""
+    by_clicks: float
+    """The actions with no prediction and the plain segmenter. Counted only where there is no memory."""
 
     @property
     def prediction(self) -> Prediction:
@@ -162,7 +167,9 @@ def _step(
             Submission(origin, picture, asked, truth.regions, first, truth.under(asked).ignored, truth.points), memory
         )
     boxed = any(region.box_only for region in truth.regions)
-    return Step(first_sums, final_sums, passes, boxed, json.dumps(first.to_json()))
+    work = count_work(first.shape, first.regions, truth.regions, _unjudged(first, truth))
+    by_clicks = 0 if memory else count_actions(click, comparable(truth.regions, ())[0], ())
+    return Step(first_sums, final_sums, passes, boxed, json.dumps(first.to_json()), work, by_clicks)
 
 
 @contextmanager
@@ -175,11 +182,15 @@ def _throwaway_memory() -> Iterator[Memory]:
 
 
 def _score(prediction: Prediction, truth: Truth, click: Click) -> ScoreSums:
+    sides = *comparable(truth.regions, prediction.regions), _unjudged(prediction, truth)
+    sums = score_image(prediction.shape, *sides)
+    return sums._replace(objects=len(truth.regions), actions=count_actions(click, *sides))
+
+
+def _unjudged(prediction: Prediction, truth: Truth) -> tuple[Region, ...]:
     """What lies under a bare key point, or has a label that was not on offer, is neither right nor wrong."""
     bare = [point for point in truth.points if not any(point.lies_on(region.mask) for region in truth.regions)]
     unjudged = (
         r for r in prediction.regions if label_key(r.label) in truth.unasked or any(p.lies_on(r.mask) for p in bare)
     )
-    sides = *comparable(truth.regions, prediction.regions), (*truth.ignored, *unjudged)
-    sums = score_image(prediction.shape, *sides)
-    return sums._replace(objects=len(truth.regions), actions=count_actions(click, *sides))
+    return (*truth.ignored, *unjudged)

@@ -59,6 +59,41 @@ def verdict(difference: Mapping[str, float | None], measure: str) -> str:
     return "better" if (low > 0) != (measure in _COUNTS) else "worse"
 
 
+def work_saved_text(saved: Mapping[str, Any]) -> list[str]:
+    """A headline and the sentences behind it, for people who know none of the measures."""
+    value, low, high = (saved["percent"][part] for part in ("value", "low", "high"))
+    if None in (value, low, high):
+        return ["There were no objects to label, so no work to save"]
+    if low > 0:
+        headline = f"Predictions save {value:.0f}% of the work"
+    else:
+        headline = (
+            f"Predictions add {-value:.0f}% to the work" if high < 0 else "Predictions save no clear share of the work"
+        )
+    clicks, without, taken = (saved["actions"][name]["value"] for name in ("clicks", "none", "patch"))
+    lines = [
+        headline,
+        f"Once half of the images are learned, an object takes {taken:.2f} actions (clicks and deletions). It takes "
+        f"{clicks:.2f} by clicks alone, and {without:.2f} from predictions without memory. "
+        f"The share saved is likely between {low:z.0f}% and {high:z.0f}%.",
+    ]
+    if (minutes := saved["minutes_per_100"])["spent"] is not None:
+        lines.append(
+            f"By Label Studio's clock, 100 typical images took {minutes['spent']:,.0f} minutes. If they were labelled "
+            f"by clicks alone and time follows actions, they would now take {minutes['estimated']:,.0f}."
+        )
+    return lines
+
+
+def readiness_text(label: Mapping[str, Any]) -> tuple[str, str, str]:
+    """The share of images that needed no edit, its counts and interval, and the objects that were found."""
+    return (
+        f"{label['untouched'] / label['images']:.0%}",
+        f"{label['untouched']} of {label['images']}; likely {100 * label['low']:.0f} to {label['high']:.0%}",
+        f"{label['found']} of {label['objects']}",
+    )
+
+
 def render(replay: Replay, analysis: Mapping[str, Any], title: str) -> str:
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     gains, losses = _cases(replay)
@@ -70,6 +105,8 @@ def render(replay: Replay, analysis: Mapping[str, Any], title: str) -> str:
         sections=SECTIONS,
         text=figure_text,
         verdict=verdict,
+        saved=work_saved_text(analysis["work_saved"]),
+        readiness_text=readiness_text,
         charts={name: _chart(analysis["curves"], name) for name in ("giou", "fixes")},
         verdicts={name: label_colour(index) for index, name in enumerate(_VERDICTS)},
         colours={name: label_colour(index) for index, name in enumerate(replay.policy.labels, len(_VERDICTS))},
@@ -79,7 +116,7 @@ def render(replay: Replay, analysis: Mapping[str, Any], title: str) -> str:
 
 
 def _chart(curves: Mapping[str, Mapping[str, Sequence[float | None]]], measure: str) -> str:
-    figure = Figure(figsize=(5.4, 3.3), layout="constrained")
+    figure = Figure(figsize=(4.2, 3.1), layout="constrained")
     axes = figure.subplots()
     for arm, (colour, style) in _LINES.items():
         values = np.array(curves[arm][measure], float)
@@ -93,7 +130,7 @@ def _chart(curves: Mapping[str, Mapping[str, Sequence[float | None]]], measure: 
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(length=0)
     axes.grid(axis="y", color="#e3e7ee")
-    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8.5)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None})
     return _data_url(svg.getvalue(), "image/svg+xml")

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from scipy.ndimage import convolve1d
 
 from insightseg_core.data.scoring import measures
+from insightseg_core.evaluation.readiness import readiness
 from insightseg_core.evaluation.replay import Arm, Replay
 
 RESAMPLES = 2_000
+_TIMED_IMAGES = 100  # for which minutes are given
 COMPARISONS: tuple[tuple[Arm, Arm], ...] = (("patch", "none"), ("cls", "none"), ("patch", "cls"))
 
 Sums = NDArray[np.float64]
@@ -40,6 +42,11 @@ def analyse(replay: Replay) -> dict[str, Any]:
         **asdict(replay.plan),
         "boxes_only": any(step.boxed for step in replay.steps["none"][0]),
         "resamples": RESAMPLES,
+        "work_saved": _work_saved(replay, positions >= count // 2),
+        "readiness": [
+            asdict(label)
+            for label in readiness(replay.steps["patch"][0][it].work for it in replay.orders[0][count // 2 :])
+        ],
         "results": results,
         "curve_window": window,
         "curves": {arm: _curve(sums, replay.orders, window) for arm, sums in first.items()},
@@ -59,7 +66,7 @@ def analyse(replay: Replay) -> dict[str, Any]:
 
 
 def tallies(replay: Replay, stage: Stage) -> dict[Arm, Sums]:
-    """For each arm, an array of shuffles x examples x the fields of a `Tally`."""
+    """For each arm, an array of shuffles x examples x the fields of a `ScoreSums`."""
     return {
         arm: np.array([[getattr(step, stage) for step in run] for run in runs], np.float64)
         for arm, runs in replay.steps.items()
@@ -102,6 +109,31 @@ def _table(replay: Replay, stage: Stage, counted: NDArray[np.bool_]) -> dict[str
             for a, b in COMPARISONS
         },
         "by_shuffle": by_shuffle,
+    }
+
+
+def _work_saved(replay: Replay, counted: NDArray[np.bool_]) -> dict[str, Any]:
+    """Actions per object against labelling by clicks alone, and what that means at the annotators' own pace."""
+    rows = [
+        [
+            (step.first.objects, plain.by_clicks, plain.first.actions, step.first.actions)
+            for plain, step in zip(replay.steps["none"][0], run, strict=True)
+        ]
+        for run in replay.steps["patch"]
+    ]
+    per_image = (np.array(rows, np.float64) * counted[..., None]).sum(axis=0)[counted.any(axis=0)]
+    objects, by_clicks, without, taken = resample(per_image, replay.plan.seed).T
+    objects, by_clicks = (np.where(sums, sums, np.nan) for sums in (objects, by_clicks))
+    left, timed = taken / by_clicks, [example.seconds for example in replay.examples if example.seconds]
+    minutes = _TIMED_IMAGES * float(np.median(timed)) / 60 if timed else math.nan
+    return {
+        "actions": {
+            name: estimate(sums / objects)
+            for name, sums in (("clicks", by_clicks), ("none", without), ("patch", taken))
+        },
+        "percent": estimate(100 * (1 - left)),
+        "timed_images": len(timed),
+        "minutes_per_100": {"spent": _number(minutes), "estimated": _number(minutes * left[0])},
     }
 
 

@@ -10,7 +10,9 @@ from insightseg_core.evaluation.statistics import estimate, resample
 from insightseg_core.memory.memory import list_memories
 from insightseg_core.pipeline import Engine
 from tests.files.support import UNWANTED, WANTED, coco, scene, scenes, stored, teach_set, write
+from tests.server import messages
 from tests.support.fakes import draw
+from tests.support.label_studio import data_url
 from tests.vlm.loopback import Ending
 
 
@@ -34,9 +36,16 @@ def test_memory_is_shown_to_remove_a_repeated_mistake(run):
     assert len(curve) == 10
     assert curve[0] < curve[-1] > 90
     assert report["insights"][0]["kind"] == "false"
-    assert "Edits per image" in printed
+    assert printed.index("Predictions save 100% of the work") < printed.index("5 of 5") < printed.index("gIoU")
+    assert "Edits per image" in printed and "minutes" not in printed
+    actions = report["work_saved"]["actions"]
+    assert [actions[name]["value"] for name in ("clicks", "none", "patch")] == [1, 1, 0]
+    (label,) = report["readiness"]
+    assert (label["label"], label["untouched"], label["images"], round(label["low"], 2)) == ("Person", 5, 5, 0.48)
 
     page = lxml.html.parse("evaluation.html").getroot()
+    assert "save 100%" in page.find(".//main")[0].text_content()
+    assert "likely 48 to 100%" in page.get_element_by_id("readiness").text_content()
     assert "fewer edits" in page.findtext(".//h1")
     assert len(page.xpath("//img[starts-with(@src, 'data:image/svg')]")) == 2
     assert len(page.xpath("//img[starts-with(@src, 'data:image/jpeg')]")) == 12
@@ -79,6 +88,17 @@ def test_where_there_is_nothing_to_learn_the_page_says_so(run):
     write("teach.json", coco(scenes("teach", 3), boxes=[WANTED, UNWANTED]))
     run("evaluate", "teach", "teach.json", "--shuffles", 1)
     assert "no clear difference" in lxml.html.parse("evaluation.html").findtext(".//h1")
+
+
+def test_minutes_come_from_label_studio_s_lead_time(run):
+    tasks = [
+        {"data": {"image": data_url(messages.scene(seed))}, "annotations": [{"result": result, "lead_time": seconds}]}
+        for seed, seconds in enumerate((30, 30, 30, 9000))
+        for result in [messages.drawn(messages.WANTED)]
+    ]
+    printed = run("evaluate", ".", write("export.json", tasks), "--shuffles", 1).out
+    assert "100 typical images took 50 minutes" in printed
+    assert figures()["work_saved"]["minutes_per_100"] == {"spent": 50, "estimated": 0}
 
 
 def test_undefined_figures_are_null(run):

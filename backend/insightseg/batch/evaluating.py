@@ -10,12 +10,21 @@ from typing import Any
 
 import numpy as np
 from rich.table import Table
+from rich.text import Text
 
 from insightseg.batch.running import Failures, OutputError, check_writable, replacing, writing
 from insightseg.terminal import out, plain, progress
 from insightseg_core.data.policy import Policy
 from insightseg_core.evaluation.replay import Plan, replay
-from insightseg_core.evaluation.report import ARMS, MEASURES, SECTIONS, figure_text, render
+from insightseg_core.evaluation.report import (
+    ARMS,
+    MEASURES,
+    SECTIONS,
+    figure_text,
+    readiness_text,
+    render,
+    work_saved_text,
+)
 from insightseg_core.evaluation.statistics import analyse
 from insightseg_core.formats.labelled import Example
 from insightseg_core.pipeline import Engine
@@ -45,6 +54,11 @@ def evaluate(
         json.dump(analysis, file, indent=1)
     with replacing(page) as file:
         file.write(render(replayed, analysis, title))
+    headline, *reasons = work_saved_text(analysis["work_saved"])
+    out.print(f"{headline}.", style="bold")
+    out.print("\n".join([*reasons, ""]))
+    if analysis["readiness"]:
+        out.print(_readiness_table(analysis["readiness"]))
     for section, result in analysis["results"].items():
         out.print(_table(SECTIONS[section], result))
     out.print(plain(f"Wrote {page} and {figures}."))
@@ -65,6 +79,14 @@ def check_report(report: Path) -> None:
         with writing(figures), figures.open("rb") as file:
             if file.read(len(_START)) not in (_START, b""):
                 raise OutputError(f"the report would overwrite {figures}, which is no report; choose another --out")
+
+
+def _readiness_table(labels: Sequence[Mapping[str, Any]]) -> Table:
+    table = Table("", "Images with no edit", "Objects found", title="Readiness", title_justify="left", box=None)
+    for label in labels:
+        share, detail, found = readiness_text(label)
+        table.add_row(Text(plain(label["label"])), f"{share} ({detail})", found)
+    return table
 
 
 def _table(title: str, result: Mapping[str, Any]) -> Table:
