@@ -127,7 +127,7 @@ def _score_pair(shape: Shape, true: list[Mask], predicted: list[Mask], ignored: 
         union=union,
         missed=len(true) - len(found),
         false=len(judged) - len(right),
-        parts=_count_blobs(Mask.union(shape, right) - truth) + _count_blobs(Mask.union(shape, found) - guess),
+        parts=count_blobs(Mask.union(shape, right) - truth) + count_blobs(Mask.union(shape, found) - guess),
         merged=sum(max(count - 1, 0) for count in covered),
     )
 
@@ -143,7 +143,8 @@ def _far_pieces(mask: Mask) -> list[Mask]:
     return [Mask.from_crop(mask.shape, mask.top, mask.left, mask.pixels & (ids == index)) for index in large] or [mask]
 
 
-def _count_blobs(wrong: Mask) -> int:
+def count_blobs(wrong: Mask) -> int:
+    """The solid parts of an area that are each worth an edit."""
     least = _BLOB_AREA * math.prod(wrong.shape)
     if wrong.area < least:
         return 0
