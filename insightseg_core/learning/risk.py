@@ -34,9 +34,9 @@ def detector_risk(misjudged: float, outlines: Iterable[Outline]) -> float:
     risk = _CANDIDATE * misjudged
     for outline in outlines:
         unsure = Mask.from_crop(outline.shape, *outline.xyxy[1::-1], np.abs(outline.logits) < _UNSURE_LOGIT)
-        possible = max(np.count_nonzero(outline.logits > -_UNSURE_LOGIT), 1)
+        possible = max(int(np.count_nonzero(outline.logits > -_UNSURE_LOGIT)), 1)
         risk += _INSTABILITY * unsure.area / possible + _UNSURE_BLOB * count_blobs(unsure)
-    return float(risk)
+    return risk
 
 
 def pixel_risk(target: NDArray[np.uint16], chance: NDArray[np.uint8]) -> float:
