@@ -56,14 +56,21 @@ class Validation:
         def has_head(label: str) -> bool:
             return uses[label].head > 0
 
+        def lacks_head(label: str) -> bool:
+            return head is not None and label in head.labels and not has_head(label)
+
+        def redraws_head(label: str) -> bool:
+            return has_head(label) and uses[label].redraw
+
         trials: list[tuple[Callable[[str], bool], dict[str, Any]]] = [
-            (lambda label: head is not None and label in head.labels, {"head": _HEAD_SHARES[0], "redraw": True}),
+            (lacks_head, {"head": _HEAD_SHARES[0], "redraw": True}),
+            (lacks_head, {"head": _HEAD_SHARES[0]}),  # the segmenter may lose more on thin things than the head gains
             (has_head, {"division": "cores"}),
             (has_head, {"division": "none"}),
             (has_head, {"head": _HEAD_SHARES[1]}),
             (has_head, {"small": True}),
-            (has_head, {"from_middle": True}),
-            (has_head, {"redraw": False}),
+            (redraws_head, {"from_middle": True}),
+            (redraws_head, {"redraw": False}),
             (lambda label: not has_head(label), {"redraw": True}),
         ]
         for applies, change in trials:
