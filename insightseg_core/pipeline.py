@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from insightseg_core.agents.adapting import train_adapters
 from insightseg_core.agents.deriving import derive, derive_outdated
+from insightseg_core.agents.local.coverage import GuidelineUse, guideline_uses
 from insightseg_core.agents.local.lessons import draw_lessons
 from insightseg_core.agents.local.prompted import PromptAnswerer
+from insightseg_core.agents.local.rules import mounts
 from insightseg_core.agents.local.worker import LocalWorker
 from insightseg_core.agents.local.zooming import Points, answer_prompt
 from insightseg_core.agents.protocols import MetaAnalyzer, Refinement, Refiner, Worker
@@ -26,7 +28,7 @@ from insightseg_core.data.regions import Prediction
 from insightseg_core.data.submissions import build_episode, check_submission
 from insightseg_core.data.tiles import tiles_for
 from insightseg_core.errors import InputError
-from insightseg_core.learning.selection import SOURCES, Fit
+from insightseg_core.learning.selection import SOURCES, Fit, fit_sources
 from insightseg_core.learning.sources import RegionSource
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.fits import Fits
@@ -58,19 +60,44 @@ class Engine:
         self._local = LocalWorker(perception)
         self._answerer = PromptAnswerer(perception)
         self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
-        self._fits = Fits(perception.cache, sources)
+        self._sources, self._fits = sources, Fits(perception.cache, sources)
 
     @property
     def name(self) -> str:
         """Changes with any setting that changes predictions."""
         return f"{(self._worker or self._local).name} {self.perception.encoder}"
 
+    @property
+    def reads_sentences(self) -> bool:
+        """Whether first passes come from a VLM, which reads the guidelines and the insights' words."""
+        return self._worker is not None
+
     def predict(
         self, picture: Picture, policy: Policy, memory: Memory | None = None, *, recall: RecallMode = "patch"
     ) -> Prediction:
         """The first pass: regions, best first, that overlap only where the team's do."""
-        first = self._first_pass(picture, policy, self._recall(picture, policy, memory, recall))
+        first = self._first_pass(picture, policy, self._recall(picture, policy, memory, recall), self._worker)
         return calibrated(first, memory.view() if memory else None).resized(picture.shape)
+
+    def predictor(self, memory: Memory, policy: Policy, retired: Collection[str]) -> Callable[[Picture], Prediction]:
+        """The local Worker's first pass as it would be with some insights retired. It uses no adapters."""
+        snapshot, present, fit = self._consult(memory, policy)
+        lighter, rules = snapshot and snapshot.without(retired), memory.snapshot().without(retired).written_rules
+        if lighter and retired:
+            priors = {label: own.prior for label, own in fit.detector.fits.items()}
+            fit = fit_sources(lighter.training_set(priors), others=self._sources)
+
+        def predict(picture: Picture) -> Prediction:
+            recalled = replace(self._recall(picture, policy), snapshot=lighter, policy=present, fit=fit, rules=rules)
+            return self._first_pass(picture, policy, recalled, None)
+
+        return predict
+
+    def guideline_uses(self, policy: Policy, memory: Memory) -> list[GuidelineUse]:
+        """What the local Worker makes of each guideline. Models are loaded only if one could be followed unaided."""
+        could = any(mounts(label, policy.rules_for(label)) for label in policy.labels)
+        unaided = self._local.guidelines(*self._consult(memory, policy)[1:]) if could else []
+        return guideline_uses(policy, unaided, memory.snapshot().insights)
 
     def refine(
         self, picture: Picture, policy: Policy, memory: Memory | None = None, *, recall: RecallMode = "patch"
@@ -79,7 +106,7 @@ class Engine:
         if self._refiner is None:
             raise InputError("refinement needs a VLM: name one with --vlm or INSIGHTSEG_VLM")
         recalled = self._recall(picture, policy, memory, recall)
-        first = self._first_pass(picture, policy, recalled).resized(picture.working_shape)
+        first = self._first_pass(picture, policy, recalled, self._worker).resized(picture.working_shape)
         passes = self._refiner.refine(picture, policy, first, recalled)
         allowed = recalled.fit.conventions.overlapping(dict(zip(recalled.policy.labels, policy.labels, strict=True)))
         first, best = passes.first.resized(picture.shape), passes.best.without_overlaps(allowed).resized(picture.shape)
@@ -144,8 +171,9 @@ class Engine:
         picture, policy, served = submission.picture, submission.policy, submission.served
         across = tiles_for(picture, submission.submitted or (served.regions if served else ()))
         if served is None:
-            served = self._local.propose_in_tiles(picture, policy, self._recall(picture, policy), across)
-            served = served.without_overlaps()
+            recalled = self._recall(picture, policy)
+            served = self._local.propose_in_tiles(picture, policy, recalled, across)
+            served = self._local.follow(picture, recalled, served, guidelines=True).without_overlaps()
         ignored = (*submission.ignored, *objects_at_points(self.perception, submission, served))
         stored = picture.in_detail() if across > 1 else picture
         return build_episode(replace(submission, picture=stored, ignored=ignored), served)
@@ -199,13 +227,16 @@ class Engine:
         snapshot, _, fit = self._consult(memory, policy)
         self.perception.prepare(fit.detector.classes(()), snapshot.adapters.prompt(ANY_LABEL) if snapshot else None)
 
-    def _first_pass(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
+    def _first_pass(
+        self, picture: Picture, policy: Policy, recalled: Recollection, worker: Worker | None
+    ) -> Prediction:
         """At the picture's working resolution, or in its detail if it was seen in tiles."""
         present = recalled.policy
-        if self._worker is None:
+        if worker is None:
             prediction = self._local.propose_in_tiles(picture, present, recalled, recalled.fit.tiling.across(picture))
         else:
-            prediction = self._local.check(picture, recalled, self._worker.propose(picture, present, recalled))
+            prediction = self._local.check(picture, recalled, worker.propose(picture, present, recalled))
+        prediction = self._local.follow(picture, recalled, prediction, guidelines=worker is None)
         arranged = recalled.fit.conventions.arrange(prediction)
         return arranged.relabelled(dict(zip(present.labels, policy.labels, strict=True)))
 
@@ -222,6 +253,7 @@ class Engine:
             mode=mode,
             grid=lambda: self.perception.grid(picture),
             crop=memory.crop if memory else lambda _: b"",
+            rules=memory.snapshot().written_rules if memory else (),
         )
 
     def _consult(self, memory: Memory | None, policy: Policy) -> tuple[Snapshot | None, Policy, Fit]:
@@ -230,9 +262,7 @@ class Engine:
         controls = view.controls if view else Controls()
         snapshot = self._usable(view) if view else None
         policy = policy.renamed(controls.present_names(policy.labels, time.time()))
-        priors = {
-            label: self._local.prior(policy, label, controls.former_names(label)) for label in sorted(policy.labels)
-        }
+        priors = {label: self._local.prior(label, controls.former_names(label)) for label in sorted(policy.labels)}
         return snapshot, policy, self._fits.of(memory.name if memory else "", snapshot, priors)
 
     def _usable(self, view: MemoryView) -> Snapshot | None:

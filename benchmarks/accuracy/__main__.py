@@ -3,6 +3,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.accuracy import conditions
+from benchmarks.accuracy.insights import insights
 from benchmarks.accuracy.trial import Trial
 from benchmarks.speed.rig import PLAIN_PIPELINE, ImageSet, say
 from insightseg.assembly import build_engine
@@ -12,6 +13,7 @@ from insightseg_core.memory.database import Database
 ROWS = {
     "actions": conditions.actions,
     "early": conditions.early,
+    "insights": insights,
     "taught": conditions.taught,
     "flip": conditions.flipped,
     "bounded": conditions.bounded,

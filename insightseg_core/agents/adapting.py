@@ -7,7 +7,7 @@ from dataclasses import replace
 from insightseg_core.data.corrections import REGROUPINGS
 from insightseg_core.data.episodes import Episode, Source
 from insightseg_core.data.masks import Mask
-from insightseg_core.data.policy import Policy, label_key
+from insightseg_core.data.policy import label_key
 from insightseg_core.data.regions import Region
 from insightseg_core.data.views import views_of
 from insightseg_core.learning.adapters.examples import Example, on_canvas
@@ -31,7 +31,7 @@ def adapters_due(perception: Perception, memory: Memory) -> bool:
 
 
 def train_adapters(
-    perception: Perception, memory: Memory, prior: Callable[[Policy, str, Sequence[str]], LabelPrior]
+    perception: Perception, memory: Memory, prior: Callable[[str, Sequence[str]], LabelPrior]
 ) -> Iterator[None]:
     """Does nothing unless they are due. Yields often, and may be left there: only the last step stores anything."""
     if not adapters_due(perception, memory):
@@ -50,8 +50,7 @@ def train_adapters(
     if sum(any(it.regions for it in own) for own in examples.values()) >= LEAST_EPISODES:
         from insightseg_core.learning.adapters.fitting import fit_adapters  # imports torch, which takes seconds
 
-        policy = Policy(tuple(sorted(spellings.values())))
-        priors = {label: prior(policy, label, view.controls.former_names(label)) for label in policy.labels}
+        priors = {label: prior(label, view.controls.former_names(label)) for label in sorted(spellings.values())}
         training = replace(training, priors=priors, episodes=[*examples])
         try:
             adapters = yield from fit_adapters(perception, training, examples)

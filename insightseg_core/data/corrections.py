@@ -33,6 +33,7 @@ class CorrectionKind(StrEnum):
     MERGED = "merged"
 
 
+PART_KINDS = (CorrectionKind.PART_ADDED, CorrectionKind.PART_ERASED)
 REGROUPINGS = (CorrectionKind.SPLIT, CorrectionKind.MERGED)
 """The kinds that change no pixel's label, only where one object ends and the next begins."""
 

@@ -29,6 +29,12 @@ class Conventions:
         apart = prediction.without_overlaps({(rule.part, rule.whole) for rule in self.overlaps})
         return replace(apart, regions=joined(with_parts(apart.regions, self.overlaps), self.joins))
 
+    def without_duplicates(self, prediction: Prediction) -> Prediction:
+        """Only the regions that `arrange` would keep, each still whole."""
+        numbered = tuple(replace(region, id=str(number)) for number, region in enumerate(prediction.regions))
+        kept = replace(prediction, regions=numbered).without_overlaps({(it.part, it.whole) for it in self.overlaps})
+        return replace(prediction, regions=tuple(prediction.regions[int(region.id)] for region in kept.regions))
+
     def overlapping(self, names: Mapping[str, str]) -> set[tuple[str, str]]:
         """The pairs of labels that may overlap, under other names."""
         return {(names[rule.part], names[rule.whole]) for rule in self.overlaps}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,6 +131,42 @@ class Extents(Table):
     cause: Ints
 
 
+class Role(IntEnum):
+    SERVED = 0
+    SUBMITTED = 1
+    UNJUDGED = 2  # served in an ignored area
+    DETECTED = 3
+    PART = 4  # that was added or erased
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes(Table):
+    """What was in the whole image, from which traits are measured."""
+
+    role: Ints
+    name: Ints
+    """A label; for DETECTED, an index into `Inventory.classes`."""
+    xyxy: Floats
+    """As shares of the image's sides."""
+
+
+@dataclass(frozen=True, eq=False)
+class Inventory(Table):
+    """Its columns differ in length."""
+
+    boxes: Boxes
+    corrected: Ints
+    """Corrections x 2: the row of the region that each concerns, and of its part; or -1."""
+    trained: Flags
+    """For each label, whether the detector was trained on it. If none was, nothing is DETECTED."""
+    class_names: NDArray[np.uint8]
+    """UTF-8, a line each."""
+
+    @property
+    def classes(self) -> list[str]:
+        return self.class_names.tobytes().decode(errors="replace").splitlines()
+
+
 @dataclass(frozen=True, eq=False)
 class RegionEvidence:
     """A few kilobytes, read for every episode."""
@@ -144,6 +181,7 @@ class RegionEvidence:
     overlaps: Overlaps | None = None
     contacts: Contacts | None = None
     extents: Extents | None = None
+    inventory: Inventory | None = None
 
 
 @dataclass(frozen=True, eq=False)

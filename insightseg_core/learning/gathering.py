@@ -27,6 +27,7 @@ from insightseg_core.learning.evidence import (
     name_hash,
 )
 from insightseg_core.learning.features import LEAST_SCORE, describe, drawn_objects, embedded
+from insightseg_core.learning.inventory import take_inventory
 from insightseg_core.learning.overlaps import observe_overlaps
 from insightseg_core.learning.pixels.classifier import sample_scene
 from insightseg_core.learning.pixels.instances import clumps
@@ -65,6 +66,7 @@ def gather_evidence(perception: Perception, episode: Episode) -> tuple[RegionEvi
         overlaps=observe_overlaps(episode, causes),
         contacts=observe_contacts(episode, causes),
         extents=observe_extents(episode, causes),
+        inventory=take_inventory(perception, episode),
     )
     return whole, pixels
 

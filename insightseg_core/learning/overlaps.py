@@ -58,13 +58,13 @@ def fit_overlaps(training: TrainingSet) -> tuple[OverlapRule, ...]:
             for part, whole, included, weight, insight in zip(*(column.tolist() for column in columns), strict=True):
                 pair = tuple(names.get(label_key(episode.episode.labels[index]), "") for index in (part, whole))
                 observed.setdefault(pair, []).append((included, weight, insight))
-    adding = {it.id: label_key(it.label) for it in training.insights if it.kind is CorrectionKind.PART_ADDED}
     rules = []
     for (part, whole), seen in sorted(observed.items()):
         edits = [insight for included, _, insight in seen if included and insight]
         mostly = sum(weight if included else -weight for included, weight, _ in seen[-_LATEST:]) > 0
         if part and whole and part != whole and edits and mostly:
-            named = tuple(insight for insight in edits if adding.get(insight) == label_key(whole))
+            adding = training.active(whole, [CorrectionKind.PART_ADDED])
+            named = tuple(insight for insight in edits if insight in adding)
             rules.append(OverlapRule(part, whole, named[-1:]))
     return tuple(rules)
 

@@ -33,7 +33,7 @@ class Reach:
 def fit_reach(training: TrainingSet) -> dict[str, Reach]:
     fitted = {}
     for label in training.priors:
-        adding = {insight.id for insight in training.insights_on(label) if insight.kind in ADDS}
+        adding = {insight.id for insight in training.insights_on(label, ADDS)}
         taught, largest, total = 0, 0.0, 0.0
         for episode in training.recent(label) if adding else ():
             truth = episode.truth(label)

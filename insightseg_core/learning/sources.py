@@ -21,7 +21,6 @@ from insightseg_core.models.perception import Perception
 
 ADDS = (CorrectionKind.MISSED, CorrectionKind.RELABELLED)
 REMOVES = (CorrectionKind.FALSE, CorrectionKind.RELABELLED)
-PARTS = (CorrectionKind.PART_ADDED, CorrectionKind.PART_ERASED)
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,13 @@ class Query:
     """The ids of the active insights of some kinds about a label that the image recalls, best first."""
     adapters: Adapters = field(default_factory=Adapters)
 
-    def credit(self, label: str, kinds: Collection[CorrectionKind], preferred: str = "") -> tuple[str, ...]:
-        """The insight to name for a change: `preferred` if recalled, or else the best. If empty, change nothing."""
+    def credit(self, label: str, kinds: Collection[CorrectionKind], needed: Collection[str] = ()) -> tuple[str, ...]:
+        """The insights to name for a change. If there are none, change nothing.
+
+        These are the recalled ones among `needed`; or else all that are recalled, since any may do for the others.
+        """
         recalled = self.recalled(label, kinds)
-        return (preferred,) if preferred in recalled else tuple(recalled[:1])
+        return tuple(insight for insight in recalled if insight in needed) or tuple(recalled)
 
 
 @dataclass(frozen=True)

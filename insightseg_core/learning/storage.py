@@ -28,6 +28,8 @@ _PREFIXES: dict[type, str] = {
     evidence.Overlaps: "overlap_",
     evidence.Contacts: "contact_",
     evidence.Extents: "extent_",
+    evidence.Boxes: "box_",
+    evidence.Inventory: "inventory_",
     evidence.EdgeSamples: "edge_",
     evidence.SceneSamples: "scene_",
 }
@@ -57,6 +59,9 @@ def read_regions(arrays: Arrays) -> RegionEvidence:
     candidates = None
     if "kind" in arrays:
         candidates = _read_table(evidence.Candidates, arrays, features=_read_table(evidence.Features, arrays))
+    inventory = None
+    if "box_role" in arrays:
+        inventory = _read_table(evidence.Inventory, arrays, boxes=_read_table(evidence.Boxes, arrays))
     return RegionEvidence(
         _read_table(evidence.Causes, arrays),
         arrays["correction_label"],
@@ -67,6 +72,7 @@ def read_regions(arrays: Arrays) -> RegionEvidence:
         _read_table(evidence.Overlaps, arrays) if "overlap_cause" in arrays else None,
         _read_table(evidence.Contacts, arrays) if "contact_cause" in arrays else None,
         _read_table(evidence.Extents, arrays) if "extent_cause" in arrays else None,
+        inventory,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from insightseg_core.data.arrays import Floats
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Source
-from insightseg_core.data.insights import CountedEpisode, Insight, InsightState
+from insightseg_core.data.insights import CountedEpisode, Insight
 from insightseg_core.data.policy import label_key
 from insightseg_core.learning.evidence import PixelEvidence, RegionEvidence, TrueRegions, name_hash
 from insightseg_core.learning.storage import cacheable
@@ -34,8 +34,6 @@ class LabelPrior:
 
     classes: tuple[str, ...]
     """The detector classes that it means, or else the name under which the open detector is asked."""
-    mounts: Mapping[int, str]
-    """The classes, by index, whose riders the guidelines leave out, each with the rule that says so."""
 
     @property
     def is_unknown(self) -> bool:
@@ -88,6 +86,8 @@ class TrainingSet:
     insights: Sequence[Insight] = ()
     """In every state."""
     pixels: Callable[[CountedEpisode], PixelEvidence | None] = lambda _: None
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For any id that an insight was served under, its present one."""
 
     def asked(self, label: str) -> list[EpisodeEvidence]:
         """The episodes whose annotator could have chosen a label. The others say nothing about it."""
@@ -96,12 +96,19 @@ class TrainingSet:
     def recent(self, label: str) -> list[EpisodeEvidence]:
         return self.asked(label)[-_RECENT_EPISODES:]
 
-    def insights_on(self, label: str) -> list[Insight]:
-        return [insight for insight in self.insights if insight.concerns(label)]
+    def insights_on(self, label: str, kinds: Collection[CorrectionKind]) -> list[Insight]:
+        return [insight for insight in self.insights if insight.lessons and insight.corrects(label, kinds)]
 
     def active(self, label: str, kinds: Collection[CorrectionKind]) -> list[str]:
-        """The ids of the active insights of some kinds about a label."""
-        return [it.id for it in self.insights_on(label) if it.state is InsightState.ACTIVE and it.kind in kinds]
+        """The ids of the insights of some kinds whose evidence may change a label's regions."""
+        return [insight.id for insight in self.insights_on(label, kinds) if insight.acts_by_evidence]
+
+    def without(self, insight: str) -> TrainingSet:
+        """As if an insight were retired."""
+        hashes = idle_hashes({insight}, self.aliases)
+        lighter = (EpisodeEvidence.weighted(it.episode, it.regions, hashes).weight > 0 for it in self.episodes)
+        episodes = [replace(it, weight=it.weight * kept) for it, kept in zip(self.episodes, lighter, strict=True)]
+        return replace(self, episodes=episodes, insights=[it for it in self.insights if it.id != insight])
 
     def has_active(self, label: str, kinds: Collection[CorrectionKind]) -> bool:
         return bool(self.active(label, kinds))
@@ -115,6 +122,11 @@ class TrainingSet:
             empty = [it for it in asked if not any(map(it.shows, labels))]
             chosen.update(empty[index] for index in spread(len(empty), _MOST_EMPTY_EPISODES))
         return [(it, pixels) for it in asked if it in chosen and (pixels := self.pixels(it.episode))]
+
+
+def idle_hashes(insights: Set[str], aliases: Mapping[str, str]) -> set[int]:
+    """Of every id that the insights were served under."""
+    return {name_hash(name) for name in (*insights, *(old for old, new in aliases.items() if new in insights))}
 
 
 def spread(count: int, limit: int) -> list[int]:

@@ -110,15 +110,21 @@ class Vote:
         log_odds = candidates.prior + pulls.sum(axis=1)
         towards = pulls * np.sign(log_odds)[:, None] * (voters.insight != "")
         insights = np.where(towards.max(axis=1) > 0, voters.insight[towards.argmax(axis=1)], "")
-        if self.edits:
-            embedding = candidates.embedding.astype(np.float32)
-            cosines, nearest = self._edit_index.search(embedding)
-            wanted = self.edits.wanted[nearest]
-            opposed = (embedding @ voters.features.embedding.astype(np.float32).T) * (voters.wanted != wanted[:, None])
-            twin = (cosines > np.maximum(opposed.max(axis=1) + _TWIN_MARGIN, _TWIN_COSINE)) & (wanted != (log_odds > 0))
-            log_odds = np.where(twin, np.where(wanted, 1, -1), log_odds)
-            insights = np.where(twin, self.edits.insight[nearest], insights)
-        return log_odds.astype(np.float32), insights
+        twin_of, wanted = self.twins(candidates)
+        overturns = (twin_of != "") & (wanted != (log_odds > 0))
+        log_odds = np.where(overturns, np.where(wanted, 1, -1), log_odds)
+        return log_odds.astype(np.float32), np.where(overturns, twin_of, insights)
+
+    def twins(self, candidates: Features) -> tuple[Names, Flags]:
+        """For each candidate, the insight of an edit that looks almost the same, or ""; and whether that was wanted."""
+        if not self.edits:
+            return np.full(len(candidates), ""), np.zeros(len(candidates), bool)
+        embedding, voters = candidates.embedding.astype(np.float32), self.voters
+        cosines, nearest = self._edit_index.search(embedding)
+        wanted = self.edits.wanted[nearest]
+        opposed = (embedding @ voters.features.embedding.astype(np.float32).T) * (voters.wanted != wanted[:, None])
+        twin = cosines > np.maximum(opposed.max(axis=1) + _TWIN_MARGIN, _TWIN_COSINE)
+        return np.where(twin, self.edits.insight[nearest], ""), wanted
 
     @cached_property
     def _edit_index(self) -> Nearest:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 
 from insightseg_core.data.arrays import pack, unpack
 from insightseg_core.data.episodes import Source
-from insightseg_core.data.insights import CountedEpisode, InsightState
+from insightseg_core.data.insights import CountedEpisode
 from insightseg_core.learning.adapters.model import REVISION, Adapters
 from insightseg_core.learning.storage import read_fit, write_fit
 from insightseg_core.memory import schema
@@ -36,7 +36,7 @@ class Basis:
     """The sample: each episode's key, and its labels under the names that they had."""
     active: Sequence[str]
     idle: Sequence[str]
-    """The insights whose corrections counted, and those whose did not."""
+    """Every id of the insights whose corrections counted, and of those whose did not: they may be regrouped."""
     count: int
     newest: float
     """The number of people's episodes that the memory had, and the time of the last."""
@@ -47,8 +47,8 @@ class Basis:
         return cls(
             _version(snapshot),
             {episode.origin.key: list(episode.labels) for episode in sample},
-            sorted(active),
-            sorted({insight.id for insight in snapshot.insights} - active),
+            sorted(name for name, now in snapshot.aliases.items() if now in active),
+            sorted(name for name, now in snapshot.aliases.items() if now not in active),
             len(taught),
             max((episode.origin.time for episode in taught), default=0),
         )
@@ -116,7 +116,7 @@ def save_adapters(database: Database, memory: str, basis: Basis, adapters: Adapt
 
 
 def _active(snapshot: Snapshot) -> set[str]:
-    return {insight.id for insight in snapshot.insights if insight.state is InsightState.ACTIVE}
+    return {insight.id for insight in snapshot.insights if insight.teaches}
 
 
 def _version(snapshot: Snapshot) -> str:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from insightseg_core.data.policy import label_key
+from insightseg_core.data.rules import WrittenRule
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ class Controls:
         return cls(data["paused"], data["require_approval"], tuple(data["excluded"]), renames, data.get("names", {}))
 
 
-Action = Literal["edit", "merge", "split", "retire", "restore", "approve", "defer"]
+Action = Literal["edit", "merge", "split", "retire", "restore", "approve", "defer", "add", "propose", "write"]
+"""The last three carry a rule: a new one, one that waits for approval, and new limits for an insight."""
 
 
 @dataclass(frozen=True)
@@ -90,15 +92,25 @@ class Override:
 
     action: Action
     wordings: tuple[str, ...]
-    """The id of every wording that the insight had, so that the decision follows its lessons into any regrouping."""
+    """The id of every wording that the insight had, so that the decision follows its lessons into any regrouping.
+    A written rule has its own id."""
     text: str = ""
-    """For `edit`; empty brings back the lessons' own sentence."""
+    """For `edit`; empty brings back the lessons' own sentence. For `propose`, the guideline."""
     time: float = 0.0
     """Of the newest episode then. What overruled a restored insight up to this time is forgiven."""
+    rule: WrittenRule | None = None
+
+    def __post_init__(self) -> None:
+        if self.action in ("add", "propose") and not (self.rule and self.wordings):
+            raise ValueError("a new rule is missing")
+        if self.rule:
+            self.rule.check(taught=self.action == "write")
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        decision = {"action": self.action, "wordings": self.wordings, "text": self.text, "time": self.time}
+        return decision | ({"rule": self.rule.to_json()} if self.rule else {})
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Override:
-        return cls(data["action"], tuple(data["wordings"]), data["text"], data["time"])
+        rule = WrittenRule.from_json(data["rule"]) if "rule" in data else None
+        return cls(data["action"], tuple(data["wordings"]), data["text"], data["time"], rule)

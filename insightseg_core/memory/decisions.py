@@ -1,66 +1,148 @@
-"""Replays people's overrides over groups of lessons."""
+"""Replays people's overrides over groups of lessons and written rules."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from insightseg_core.memory.controls import Override
+from insightseg_core.data.rules import WrittenRule
+from insightseg_core.memory.controls import Controls, Override
 from insightseg_core.memory.grouping import Group, Grouping
+from insightseg_core.memory.records import LessonSummary
 
 
 @dataclass(eq=False)
 class Decided:
     """An insight to be: its groups of lessons, and what people said about it. The first group gives it its id."""
 
-    grouping: Grouping
-    groups: list[Group]
+    groups: list[Group] = field(default_factory=list)
+    """A written rule has none."""
     text: str = ""
+    rule: WrittenRule | None = None
+    guideline: str = ""
+    """That a proposed rule stands for."""
+    merged: bool = False
     retired: bool = False
     approved: bool = False
     restored_at: float = -math.inf
     deferred: bool = False
     """It was pending when approval was switched off, so switching that on again does not approve it."""
 
+    @property
+    def treatment(self) -> tuple[Hashable, ...]:
+        return self.text, self.rule, self.retired, self.approved, self.restored_at, self.deferred
+
+    @property
+    def is_local(self) -> bool:
+        return self.groups[0].first.directive.is_local
+
+    @property
+    def lessons(self) -> list[LessonSummary]:
+        """Oldest first."""
+        return _in_order(self.groups)
+
+    @property
+    def main(self) -> Grouping:
+        """The kind and labels of most of its lessons."""
+        return next(iter(self._by_grouping()))
+
+    def lessons_by_grouping(self) -> dict[Grouping, list[LessonSummary]]:
+        """The main one first."""
+        return {grouping: _in_order(groups) for grouping, groups in self._by_grouping().items()}
+
+    def _by_grouping(self) -> dict[Grouping, list[Group]]:
+        groups = defaultdict(list)
+        for group in self.groups:
+            groups[group.grouping].append(group)
+        return dict(sorted(groups.items(), key=lambda item: -sum(len(group.lessons) for group in item[1])))
+
+
+def age(lesson: LessonSummary) -> tuple[float, str, int]:
+    return lesson.origin.time, lesson.origin.key, lesson.index
+
+
+def joined(alike: Sequence[Decided]) -> Decided:
+    """One insight of several that people treated alike. One that they merged others into keeps its id."""
+    ordered = sorted(alike, key=lambda it: (not it.merged, age(it.groups[0].first)))
+    return replace(ordered[0], groups=[group for it in ordered for group in it.groups])
+
 
 def decide(
     groupings: Iterable[Grouping],
+    controls: Controls,
     overrides: Sequence[Override],
     group_of: Mapping[str, Group],
     alike: Mapping[str, Sequence[Group]],
+    cause_of: Mapping[Group, Hashable],
 ) -> list[Decided]:
     """`group_of` gives the group that each wording belongs to now. An override of no present wording lies dormant.
 
     `alike` gives the groups that say the same as a wording which is gone. Those that began after a decision had joined
-    its insight and were held together by that wording, so the decision holds for each.
+    its insight and were held together by that wording, so the decision holds for each. So it does for the later groups
+    of a cause.
     """
-    own = {group: Decided(grouping, [group]) for grouping in groupings for group in grouping.groups}
+    own = {group: Decided([group]) for grouping in groupings for group in grouping.groups}
     owner = dict(own)
     for override in overrides:
         named = [group_of[name] for name in override.wordings if name in group_of]
         named += [g for name in override.wordings for g in alike.get(name, ()) if g.first.origin.time > override.time]
+        named += _later_groups(named, override.time, cause_of)
         targets = list(dict.fromkeys(owner[group] for group in named))
         for target in targets:
             match override.action:
-                case "edit":
-                    target.text = override.text
                 case "merge":
-                    if target is not targets[0] and target.grouping is targets[0].grouping:
+                    if target is not targets[0] and target.main.label == targets[0].main.label:
                         targets[0].groups += target.groups
+                        targets[0].merged = True
                         owner |= dict.fromkeys(target.groups, targets[0])
                         del target.groups[1:]
                 case "split":
-                    owner |= {group: own[group] for group in target.groups}
+                    for group in target.groups:
+                        owner[group], own[group].merged = own[group], False
                     del target.groups[1:]
+                case "edit" | "write":
+                    _change(target, override, controls)
                 case _:
                     for group in target.groups:  # each keeps a state of its own, for after a split
-                        _change_state(own[group], override)
+                        _change(own[group], override, controls)
     return list(dict.fromkeys(owner.values()))
 
 
-def _change_state(decided: Decided, override: Override) -> None:
+def written_rules(controls: Controls, overrides: Sequence[Override]) -> dict[str, Decided]:
+    """By id, oldest first."""
+    rules: dict[str, Decided] = {}
+    for override in overrides:
+        if override.action in ("add", "propose"):
+            rules.setdefault(override.wordings[0], Decided(guideline=override.text))
+        for name in rules.keys() & override.wordings:
+            _change(rules[name], override, controls)
+    return rules
+
+
+def _later_groups(named: Sequence[Group], time: float, cause_of: Mapping[Group, Hashable]) -> list[Group]:
+    """Those that began after a decision, of the causes whose lessons it was mostly about."""
+    chosen, balance = set(named), dict.fromkeys((cause_of[group] for group in named if group in cause_of), 0)
+    for group, cause in cause_of.items() if balance else ():
+        if cause in balance and (group in chosen or group.first.origin.time <= time):
+            earlier = max(sum(lesson.origin.time <= time for lesson in group.lessons), 1)
+            balance[cause] += earlier if group in chosen else -earlier
+    return [group for group, cause in cause_of.items() if balance.get(cause, 0) > 0 and group.first.origin.time > time]
+
+
+def _change(decided: Decided, override: Override, controls: Controls) -> None:
+    rule = override.rule and override.rule.renamed(lambda name: controls.present_names([name], override.time)[0])
     match override.action:
+        case "edit":
+            decided.text = override.text
+        case "write":
+            decided.rule, decided.text, decided.restored_at = rule, "", override.time
+        case "add":
+            decided.rule, decided.guideline = rule, override.text or decided.guideline
+            decided.retired, decided.approved, decided.restored_at = False, True, override.time
+        case "propose":
+            decided.rule = decided.rule or rule
         case "retire":
             decided.retired = True
         case "approve":
@@ -69,3 +151,8 @@ def _change_state(decided: Decided, override: Override) -> None:
             decided.deferred = True
         case "restore":
             decided.retired, decided.approved, decided.restored_at = False, True, override.time
+
+
+def _in_order(groups: Sequence[Group]) -> list[LessonSummary]:
+    lessons = [lesson for group in groups for lesson in group.lessons]
+    return sorted(lessons, key=age) if len(groups) > 1 else lessons

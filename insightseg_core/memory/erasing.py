@@ -68,5 +68,5 @@ def _successors(view: MemoryView, wording: str, staying: Collection[str]) -> lis
         for group in (group for group in decided.groups if group in groups):
             first = group.first.wording
             same = (it for it in waiting if (it.kind, it.label) == (first.kind, first.label))
-            found += [it.id for it in same if decided.grouping.nearest(it) is group]
+            found += [it.id for it in same if group.grouping.nearest(it) is group]
     return [name for name in found if name in staying]

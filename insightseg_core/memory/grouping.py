@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.insights import Anchor
 from insightseg_core.memory.records import LessonSummary, Wording
 from insightseg_core.models.catalogue import text_version, thresholds_for
@@ -22,6 +23,7 @@ MAX_ANCHORS = 5  # the paper's
 class Group:
     """Lessons that say the same thing, oldest first."""
 
+    grouping: Grouping = field(repr=False)
     lessons: list[LessonSummary] = field(default_factory=list)
     wordings: dict[str, None] = field(default_factory=dict)
 
@@ -29,28 +31,32 @@ class Group:
     def first(self) -> LessonSummary:
         return self.lessons[0]
 
+    @property
+    def text(self) -> str:
+        return self.grouping.text_of(self.first)
+
 
 class Grouping:
     """Groups the lessons of one label and kind. Each joins the group with the nearest first sentence, if near."""
 
-    def __init__(self, label: str, previous_label: str | None) -> None:
-        self.label, self.previous_label = label, previous_label
+    def __init__(self, kind: CorrectionKind, label: str, previous_label: str | None) -> None:
+        self.kind, self.label, self.previous_label = kind, label, previous_label
         self.groups: list[Group] = []
-        self._seen: list[LessonSummary] = []
+        self.lessons: list[LessonSummary] = []
         self._known: dict[str, Group] = {}  # by sentence and by wording id
 
     def update(self, lessons: list[LessonSummary]) -> None:
-        if lessons[: len(self._seen)] != self._seen:
-            self.groups, self._seen, self._known = [], [], {}
-        for lesson in lessons[len(self._seen) :]:
+        if lessons[: len(self.lessons)] != self.lessons:
+            self.groups, self.lessons, self._known = [], [], {}
+        for lesson in lessons[len(self.lessons) :]:
             text = self.text_of(lesson)
             group = self._known.get(lesson.wording.id) or self._known.get(text) or self.nearest(lesson.wording)
             if group is None:
-                self.groups.append(group := Group())
+                self.groups.append(group := Group(self))
             self._known[text] = self._known[lesson.wording.id] = group
             group.lessons.append(lesson)
             group.wordings[lesson.wording.id] = None
-        self._seen = lessons
+        self.lessons = lessons
 
     def nearest(self, wording: Wording) -> Group | None:
         return next(iter(self.alike(wording)), None)

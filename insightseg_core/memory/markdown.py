@@ -3,19 +3,17 @@
 import re
 from collections.abc import Iterable
 
-from insightseg_core.data.insights import UNNAMED_PART, Insight, InsightState
+from insightseg_core.data.insights import Insight, InsightState
 
 
 def to_markdown(insights: Iterable[Insight]) -> str:
-    """The active insights that make sense without their crops, those with most lessons first."""
-    active = [
-        insight for insight in insights if insight.state is InsightState.ACTIVE and UNNAMED_PART not in insight.text
-    ]
+    """Every active insight with its support, those with most lessons first."""
+    active = [insight for insight in insights if insight.state is InsightState.ACTIVE]
     active.sort(key=lambda insight: -insight.lessons)
     lines = ["# Learned from corrections"]
     for label in sorted({insight.label for insight in active}):
         lines += ["", f"## {_literal(label)}", ""]
-        lines += [f"- {_literal(insight.text)}" for insight in active if insight.label == label]
+        lines += [f"- {_literal(f'{it.text} {it.support}')}" for it in active if it.label == label]
     return "\n".join(lines) + "\n"
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from insightseg_core.data.arrays import Arrays
 from insightseg_core.data.insights import CountedEpisode, Insight, InsightState, Lesson
 from insightseg_core.learning.adapters.model import Adapters
-from insightseg_core.learning.evidence import PixelEvidence, RegionEvidence, name_hash
-from insightseg_core.learning.training import EpisodeEvidence, LabelPrior, TrainingSet
+from insightseg_core.learning.evidence import PixelEvidence, RegionEvidence
+from insightseg_core.learning.training import EpisodeEvidence, LabelPrior, TrainingSet, idle_hashes
 
 EvidencePart = Literal["regions", "pixels"]
 
@@ -49,10 +49,18 @@ class Snapshot:
     adapters_id: str = ""
     """Empty, like `adapters`, until some are trained, and after anything that they were trained on is taken back."""
 
+    @property
+    def written_rules(self) -> list[Insight]:
+        """Those that are active."""
+        return [insight for insight in self.insights if insight.written and insight.state is InsightState.ACTIVE]
+
     def training_set(self, priors: Mapping[str, LabelPrior]) -> TrainingSet:
-        """What was served or edited under an insight that is not active weighs nothing."""
-        idle = {insight.id for insight in self.insights if insight.state is not InsightState.ACTIVE}
-        hashes = {name_hash(name) for name in (*idle, *(old for old, new in self.aliases.items() if new in idle))}
         stored = ((episode, self.regions(episode)) for episode in self.episodes)
+        hashes = idle_hashes({insight.id for insight in self.insights if not insight.teaches}, self.aliases)
         episodes = [EpisodeEvidence.weighted(episode, regions, hashes) for episode, regions in stored if regions]
-        return TrainingSet(priors, episodes, self.insights, self.pixels)
+        return TrainingSet(priors, episodes, self.insights, self.pixels, self.aliases)
+
+    def without(self, retired: Collection[str]) -> Snapshot:
+        """As it would be with some insights retired, and with no adapters."""
+        insights = (replace(it, state=InsightState.RETIRED) if it.id in retired else it for it in self.insights)
+        return replace(self, digest="", insights=tuple(insights), adapters=Adapters(), adapters_id="")

@@ -71,18 +71,24 @@ def count_firings(kind: CorrectionKind, fates: Iterable[tuple[str, int]]) -> Fir
     return FiringCounts(fired, upheld, overruled)
 
 
-def keeps_being_overruled(firings: Sequence[tuple[float, FiringCounts]], taught: Sequence[float]) -> bool:
+def keeps_being_overruled(
+    firings: Sequence[tuple[float, FiringCounts]], taught: Sequence[float], *, ever: bool = False
+) -> bool:
     """`taught` has the time of each episode that taught the insight, and `firings` of each where it fired.
 
     It takes as many episodes to bring an insight back as to make it stale, so one slip undoes no change of policy.
+    With `ever`, better firings that follow do not bring it back.
     """
-    spells = pairwise((*taught[-STALE_AFTER:], math.inf))
-    return any(_overruled([counts for time, counts in firings if start < time <= end]) for start, end in spells)
+    for start, end in pairwise((*taught[-STALE_AFTER:], math.inf)):
+        spell = [counts for time, counts in firings if start < time <= end]
+        ends = range(STALE_AFTER, len(spell) + 1) if ever else [len(spell)]
+        if any(_overruled(spell[max(last - STALE_WINDOW, 0) : last]) for last in ends):
+            return True
+    return False
 
 
-def _overruled(between_lessons: Sequence[FiringCounts]) -> bool:
+def _overruled(lately: Sequence[FiringCounts]) -> bool:
     """Whether people undid the insight's work in several episodes, and in most where it fired lately."""
-    lately = between_lessons[-STALE_WINDOW:]
     against = sum(2 * episode.overruled >= episode.fired for episode in lately)
     return against >= STALE_AFTER and 2 * against > len(lately)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -11,7 +11,7 @@ import numpy as np
 
 from insightseg_core.data.arrays import Floats
 from insightseg_core.data.corrections import CorrectionKind
-from insightseg_core.data.insights import Insight, InsightState
+from insightseg_core.data.insights import Insight
 from insightseg_core.data.policy import Policy
 from insightseg_core.learning.adapters.model import Adapters
 from insightseg_core.learning.nearest import Nearest
@@ -37,6 +37,8 @@ class Recollection:
     mode: RecallMode
     grid: Callable[[], PatchGrid]
     crop: Callable[[str], bytes]
+    rules: Sequence[Insight] = ()
+    """Those that are written and active. They need no episode, and no recall."""
 
     @property
     def adapters(self) -> Adapters:
@@ -48,7 +50,7 @@ class Recollection:
 
     def shortlist(self, label: str, kinds: Collection[CorrectionKind]) -> list[str]:
         """A generous recall of the insights about a label, as ids, best first, for evidence to verify."""
-        if not (own := [insight for insight in self._active if insight.kind in kinds and insight.concerns(label)]):
+        if not (own := [insight for insight in self._active if insight.corrects(label, kinds)]):
             return []
         return [it.id for it, scores in self._ranked if it in own and scores.max() >= self.thresholds.shortlist]
 
@@ -60,13 +62,7 @@ class Recollection:
     @cached_property
     def _active(self) -> list[Insight]:
         insights = self.snapshot.insights if self.snapshot else ()
-        return [
-            insight
-            for insight in insights
-            if insight.state is InsightState.ACTIVE
-            and insight.anchors
-            and (self.policy.find(insight.label) or self.policy.find(insight.previous_label or ""))
-        ]
+        return [it for it in insights if it.acts_by_evidence and it.anchors and any(map(self.policy.find, it.labels))]
 
     @cached_property
     def _ranked(self) -> list[tuple[Insight, Floats]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,21 +13,22 @@ from insightseg_core.data.episodes import Source
 from insightseg_core.data.insights import CountedEpisode, Insight, InsightState
 from insightseg_core.data.policy import label_key
 from insightseg_core.memory.adapters import LEAST_EPISODES, by_people
-from insightseg_core.memory.contradiction import contradicted
+from insightseg_core.memory.bundling import bundle
+from insightseg_core.memory.causes import find_causes
 from insightseg_core.memory.controls import Controls
-from insightseg_core.memory.decisions import Decided, decide
+from insightseg_core.memory.decisions import Decided, age, decide, joined, written_rules
+from insightseg_core.memory.describing import Describer, Description
 from insightseg_core.memory.evidence_cache import EvidenceCache
 from insightseg_core.memory.grouping import Admission, Group, Grouping
 from insightseg_core.memory.model import Snapshot
-from insightseg_core.memory.outcomes import FiringCounts, count_firings, keeps_being_overruled
 from insightseg_core.memory.ranking import not_outranked
 from insightseg_core.memory.records import ID_LENGTH, EpisodeSummary, LessonSummary, Wording, fingerprint
 from insightseg_core.memory.replica import Replica
+from insightseg_core.memory.states import Firings, fates_of, find_contradicted, firings_of, state_of, with_insights
 from insightseg_core.models.catalogue import image_version
 
 _Subject = tuple[CorrectionKind, str, str]  # with the keys of the label and the previous label
 _key = cache(label_key)
-_count_firings = cache(count_firings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class MemoryView:
     counted: tuple[EpisodeSummary, ...]
     decided: Mapping[str, Decided]
     lessons: Mapping[str, Sequence[LessonSummary]]
-    firings: Mapping[str, Sequence[tuple[EpisodeSummary, FiringCounts]]]
+    firings: Mapping[str, Firings]
     """Like `decided` and `lessons`, by insight id."""
     heirs: Mapping[str, Sequence[Group]]
     """For each wording that lessons have or had, the groups in which it lives on."""
@@ -68,30 +69,33 @@ class Builder:
         counted = not_outranked(labels)
         version = image_version(counted[-1].encoder) if counted else ""
 
-        self._regroup(counted, labels)
-        group_of, alike = self._locate(replica.wordings.values(), controls)
-        found = decide(self._groupings.values(), replica.overrides, group_of, alike)
-        found.sort(key=lambda each: _age(each.groups[0].first))
-        decided = {each.groups[0].first.wording.id: each for each in found}
-        id_of = {group: name for name, each in decided.items() for group in each.groups}
-        aliases = {wording: id_of[group] for wording, group in group_of.items()}
-        lessons = {name: _lessons(each) for name, each in decided.items()}
-        firings = _firings(counted, aliases, lessons)
-
-        insight_of = {lesson.id: name for name, group in lessons.items() for lesson in group}
         episodes = tuple(
-            CountedEpisode(
-                record.origin, record.digest, labels[record], {it.index: insight_of[it.id] for it in record.lessons}
-            )
+            CountedEpisode(record.origin, record.digest, labels[record], {})
             for record in counted
             if image_version(record.encoder) == version
         )
         self._evidence.keep(episodes)
+        self._regroup(counted, labels)
+        group_of, alike = self._locate(replica.wordings.values(), controls)
+        cause_of = find_causes(self._groupings.values(), episodes, self._evidence.regions)
+        found = decide(self._groupings.values(), controls, replica.overrides, group_of, alike, cause_of)
+        describer = Describer(episodes, self._evidence.regions)
+        bundles = bundle(found, cause_of, lambda cause: bool(describer.describe(cause).limits))
+        states = self._states(bundles, group_of, counted, episodes, controls)
+        rules = written_rules(controls, replica.overrides)
+        decided = {it.groups[0].first.wording.id: it for it in sorted(states, key=lambda it: age(it.groups[0].first))}
+        aliases = _aliases(decided, group_of) | {name: name for name in rules}
+        decided |= rules
+        fates, episodes = fates_of(counted, aliases), with_insights(episodes, decided)
+        states |= {rule: state_of(rule, fates[name], needs_approval=True) for name, rule in rules.items()}
+        lessons = {name: each.lessons for name, each in decided.items()}
+        firings = {name: firings_of(each, fates[name]) for name, each in decided.items()}
+        described = self._describe(decided, states, describer)
         self._admissions = {name: self._admissions.get(name) or Admission() for name in decided}
         insights = tuple(
-            self._insight(name, each, lessons[name], firings[name], controls, version) for name, each in decided.items()
+            self._insight(name, each, states[each], described[name], lessons[name], firings[name], version)
+            for name, each in decided.items()
         )
-        insights = self._mark_contradicted(insights, episodes, decided)
         cited = {name: aliases.get(name) for record in counted for name, _, _ in record.outcomes}
         digest, evidence = _digest(insights, episodes, cited), self._evidence
         snapshot = Snapshot(digest, insights, episodes, aliases, version, evidence.regions, evidence.pixels)
@@ -122,7 +126,7 @@ class Builder:
         for subject, group in lessons.items():
             grouping = before.get(subject)
             if grouping is None or (grouping.label, grouping.previous_label) != spelling[subject]:
-                grouping = Grouping(*spelling[subject])
+                grouping = Grouping(subject[0], *spelling[subject])
             grouping.update(group)
             self._groupings[subject] = grouping
 
@@ -143,34 +147,70 @@ class Builder:
                 group_of[wording.id] = heir
         return group_of, alike
 
+    def _states(
+        self,
+        bundles: Sequence[Sequence[Decided]],
+        group_of: Mapping[str, Group],
+        counted: Sequence[EpisodeSummary],
+        episodes: Sequence[CountedEpisode],
+        controls: Controls,
+    ) -> dict[Decided, InsightState]:
+        """The learned insights. Each cause goes stale by itself, and then leaves its bundle."""
+        causes = [cause for own in bundles for cause in own]
+        opposed = find_contradicted(causes, episodes, self._evidence.regions)
+        fates = fates_of(counted, _aliases({str(n): joined(own) for n, own in enumerate(bundles)}, group_of))
+        states: dict[Decided, InsightState] = {}
+        for number, own in enumerate(bundles):
+            by_state = defaultdict(list)
+            for cause in own:
+                state = state_of(
+                    cause, fates[str(number)], needs_approval=controls.require_approval, shared=len(own) > 1
+                )
+                by_state[InsightState.STALE if state is InsightState.ACTIVE and cause in opposed else state].append(
+                    cause
+                )
+            states |= {joined(alike): state for state, alike in by_state.items()}
+        return states
+
+    def _describe(
+        self, decided: Mapping[str, Decided], states: Mapping[Decided, InsightState], describer: Describer
+    ) -> dict[str, Description]:
+        """A trait that marks both what annotators add and what they delete tells a reader nothing, and is not named."""
+        described = {}
+        for name, each in decided.items():
+            if each.groups:
+                described[name] = describer.describe(each)
+            elif rule := each.rule:
+                same = self._groupings.get((rule.kind, _key(rule.label), _key(rule.previous_label or "")))
+                described[name] = describer.describe_rule(rule, same.lessons if same else (), math.inf)
+        naming = defaultdict(list)
+        for name, each in decided.items():
+            if (limits := described[name].limits) and not each.rule and states[each] is InsightState.ACTIVE:
+                sizeless = replace(limits, smaller_than=limits.smaller_than and 1, larger_than=limits.larger_than and 1)
+                naming[each.main.label, sizeless].append(name)
+        for names in (names for names in naming.values() if len({decided[name].main.kind for name in names}) > 1):
+            described |= {name: describer.describe(decided[name], with_trait=False) for name in names}
+        return described
+
     def _insight(
         self,
         name: str,
         decided: Decided,
+        state: InsightState,
+        description: Description,
         lessons: Sequence[LessonSummary],
-        firings: Sequence[tuple[EpisodeSummary, FiringCounts]],
-        controls: Controls,
+        firings: Firings,
         version: str,
     ) -> Insight:
-        first, origins = decided.groups[0].first, [lesson.origin for lesson in lessons]
-        teaching = [origin for origin in origins if origin.source is Source.PERSON] or origins
-        taught = list({origin.key: origin.time for origin in teaching}.values())
-        fired = [(record.origin.time, counts) for record, counts in firings if record.origin.time > decided.restored_at]
-        if decided.retired:
-            state = InsightState.RETIRED
-        elif controls.require_approval and not decided.approved:
-            state = InsightState.PENDING
-        elif keeps_being_overruled(fired, taught):
-            state = InsightState.STALE
-        else:
-            state = InsightState.ACTIVE
+        origins, groupings = [lesson.origin for lesson in lessons], list(decided.lessons_by_grouping())
+        main = decided.rule or groupings[0]
         return Insight(
             id=name,
-            kind=first.wording.kind,
-            label=decided.grouping.label,
-            previous_label=decided.grouping.previous_label,
-            text=decided.text or decided.grouping.text_of(first),
-            rule=next((lesson.directive.rule for lesson in reversed(lessons) if lesson.directive.rule), ""),
+            kind=main.kind,
+            label=main.label,
+            previous_label=main.previous_label,
+            text=decided.text or description.text,
+            rule=decided.guideline or _quoted_rule(lessons),
             state=state,
             anchors=self._admissions[name].anchors(
                 [it for it in lessons if image_version(it.wording.encoder) == version]
@@ -178,53 +218,28 @@ class Builder:
             lessons=len(lessons),
             reasons=_distinct([lesson.directive.reason for lesson in lessons]),
             teachers=_distinct([origin.teacher for origin in origins]),
-            sources=tuple(sorted({origin.source for origin in origins})),
+            sources=tuple(sorted({origin.source for origin in origins} | ({Source.PERSON} if decided.rule else set()))),
             tasks=_distinct([origin.task for origin in origins]),
             fired=sum(counts.fired for _, counts in firings),
             upheld=sum(counts.upheld for _, counts in firings),
             overruled=sum(counts.overruled for _, counts in firings),
-        )
-
-    def _mark_contradicted(
-        self, insights: tuple[Insight, ...], episodes: tuple[CountedEpisode, ...], decided: Mapping[str, Decided]
-    ) -> tuple[Insight, ...]:
-        """Only people's episodes can contradict a person's insight, and none can one that a person restored."""
-        by_people = tuple(episode for episode in episodes if episode.origin.source is Source.PERSON)
-        by_anyone = contradicted(episodes, self._evidence.regions)
-        by_a_person = by_anyone if len(by_people) == len(episodes) else contradicted(by_people, self._evidence.regions)
-        return tuple(
-            replace(insight, state=InsightState.STALE)
-            if insight.state is InsightState.ACTIVE
-            and decided[insight.id].restored_at == -math.inf
-            and insight.id in (by_a_person if Source.PERSON in insight.sources else by_anyone)
-            else insight
-            for insight in insights
+            support=description.support,
+            limits=description.limits,
+            written=decided.rule,
+            also=tuple((it.kind, it.previous_label) for it in groupings[1:]),
         )
 
 
-def _firings(
-    counted: Sequence[EpisodeSummary], aliases: Mapping[str, str], lessons: Mapping[str, Sequence[LessonSummary]]
-) -> dict[str, list[tuple[EpisodeSummary, FiringCounts]]]:
-    """The episodes in which each insight fired. The Supervisor's do not count for an insight that a person taught."""
-    firings: dict[str, list[tuple[EpisodeSummary, FiringCounts]]] = {name: [] for name in lessons}
-    personal = {name for name, group in lessons.items() if any(it.origin.source is Source.PERSON for it in group)}
-    for record in counted:
-        fates: dict[str, tuple[tuple[str, int], ...]] = {}
-        for served_as, fate, count in record.outcomes:
-            if (name := aliases.get(served_as)) and (record.origin.source is Source.PERSON or name not in personal):
-                fates[name] = (*fates.get(name, ()), (fate, count))
-        for name, met in fates.items():
-            firings[name].append((record, _count_firings(lessons[name][0].wording.kind, met)))
-    return firings
+def _aliases(decided: Mapping[str, Decided], group_of: Mapping[str, Group]) -> dict[str, str]:
+    name_of = {group: name for name, each in decided.items() for group in each.groups}
+    return {wording: name_of[group] for wording, group in group_of.items()}
 
 
-def _age(lesson: LessonSummary) -> tuple[float, str, int]:
-    return lesson.origin.time, lesson.origin.key, lesson.index
-
-
-def _lessons(decided: Decided) -> list[LessonSummary]:
-    lessons = [lesson for group in decided.groups for lesson in group.lessons]
-    return sorted(lessons, key=_age) if len(decided.groups) > 1 else lessons
+def _quoted_rule(lessons: Sequence[LessonSummary]) -> str:
+    """The latest that a VLM cited; or else one that bears on at least half of the lessons."""
+    cited = [lesson.directive for lesson in reversed(lessons) if lesson.directive.rule]
+    common = [rule for rule, count in Counter(it.rule for it in cited).most_common(1) if 2 * count >= len(lessons)]
+    return next(iter([it.rule for it in cited if not it.is_local] or common), "")
 
 
 def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
@@ -233,7 +248,7 @@ def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
 
 def _digest(insights: Sequence[Insight], episodes: Sequence[CountedEpisode], cited: Mapping[str, str | None]) -> str:
     return fingerprint(
-        [(it.id, it.state, it.sentence, [anchor.lesson for anchor in it.anchors]) for it in insights],
+        [(it.id, it.state, it.directive, repr(it.written), [own.lesson for own in it.anchors]) for it in insights],
         [(it.digest, it.origin.source, it.origin.ground_truth, it.labels, *it.insight_of.values()) for it in episodes],
         cited,
     )[:32]

@@ -7,17 +7,23 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.insights import Insight, InsightState
 from insightseg_core.data.policy import label_key
+from insightseg_core.data.rules import WrittenRule
 from insightseg_core.errors import InputError, LimitError
+from insightseg_core.learning.sources import ADDS
 from insightseg_core.memory import schema
+from insightseg_core.memory.bundling import family
 from insightseg_core.memory.controls import Action, Override, Rename
 from insightseg_core.memory.erasing import erase_memory, purge_images
 from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.records import ID_LENGTH, fingerprint
 from insightseg_core.memory.snapshots import MemoryView
 from insightseg_core.memory.writer import writing
 
 MAX_SENTENCE = 1_000
+MAX_RULES = 500
 _LEAST_PREFIX = 4
 
 
@@ -33,7 +39,12 @@ def find_insight(view: MemoryView, name: str) -> Insight:
 
 
 def can_merge(a: Insight, b: Insight) -> bool:
-    return a is not b and (a.kind, a.label, a.previous_label) == (b.kind, b.label, b.previous_label)
+    return a is not b and a.lessons > 0 and b.lessons > 0 and (family(a.kind), a.label) == (family(b.kind), b.label)
+
+
+def can_limit(insight: Insight) -> bool:
+    """How regions are outlined is learned for all of a label's at once."""
+    return not insight.lessons or insight.kind in (*ADDS, CorrectionKind.FALSE)
 
 
 class Steering:
@@ -44,7 +55,41 @@ class Steering:
         """Give an insight another sentence, or with no text its own again."""
         if len(text) > MAX_SENTENCE:
             raise LimitError(f"the sentence has {len(text)} characters; the limit is {MAX_SENTENCE}")
+        if text and not text.split():
+            raise InputError("the sentence is blank")
         self._override("edit", [name], " ".join(text.split()))
+
+    def add(self, rule: WrittenRule, guideline: str = "", *, proposed: bool = False) -> str:
+        """Make a rule that acts from the next image, or if `proposed` once it is approved. Gives its id.
+
+        `guideline` is the text that it stands for. Adding a rule that is there already makes that one active.
+        """
+        rule.check()
+        if len(guideline) > MAX_SENTENCE:
+            raise LimitError(f"the guideline has {len(guideline)} characters; the limit is {MAX_SENTENCE}")
+        view = self.memory.view()
+        written = {it.written: it.id for it in view.snapshot.insights if not it.lessons}
+        if rule not in written and len(written) >= MAX_RULES:
+            raise LimitError(f"a memory has at most {MAX_RULES} written rules; change one that is retired instead")
+        name = written.get(rule) or fingerprint(rule.to_json(), len(written))[:ID_LENGTH]
+        with writing(self.memory.database, self.memory.name) as writer:
+            writer.add_override(Override("propose" if proposed else "add", (name,), guideline, _newest(view), rule))
+        return name
+
+    def rewrite(self, name: str, rule: WrittenRule | None) -> None:
+        """Change a written rule, or hold a learned insight to a rule's limits. None leaves it to its evidence again."""
+        insight = find_insight(self.memory.view(), name)
+        if not can_limit(insight):
+            raise InputError(f"insight {insight.id} is about how regions are drawn, and has no limits to change")
+        if rule is None and not insight.lessons:
+            raise InputError(f"insight {insight.id} is a written rule; retire it instead")
+        if rule and insight.lessons:
+            own = insight.kind, label_key(insight.label), label_key(insight.previous_label or ""), None
+            if (rule.kind, label_key(rule.label), label_key(rule.previous_label or ""), rule.thing) != own:
+                raise InputError(f"only the limits of learned insight {insight.id} can change; add a rule instead")
+        if rule:
+            rule.check(taught=insight.lessons > 0)
+        self._override("write", [name], rule=rule)
 
     def merge(self, target: str, others: Sequence[str]) -> None:
         """Fold insights into `target`, which keeps its id, sentence and state."""
@@ -60,7 +105,7 @@ class Steering:
     def split(self, name: str) -> None:
         """Undo the merges that made an insight."""
         view = self.memory.view()
-        if len(view.decided[find_insight(view, name).id].groups) < 2:
+        if not view.decided[find_insight(view, name).id].merged:
             raise InputError(f"insight {name} was not made by a merge")
         self._override("split", [name])
 
@@ -88,7 +133,7 @@ class Steering:
     def require_approval(self, required: bool = True) -> None:
         """The insights that exist now count as approved, except those that were pending when it was switched off."""
         view = self.memory.view()
-        insights = view.snapshot.insights
+        insights = [insight for insight in view.snapshot.insights if insight.lessons]
         with writing(self.memory.database, self.memory.name) as writer:
             if required and not writer.controls.require_approval:
                 if present := [insight for insight in insights if not view.decided[insight.id].deferred]:
@@ -162,15 +207,15 @@ class Steering:
             erase_memory(writer)
         self.memory.database.scrub()
 
-    def _override(self, action: Action, names: Sequence[str], text: str = "") -> None:
+    def _override(self, action: Action, names: Sequence[str], text: str = "", rule: WrittenRule | None = None) -> None:
         view = self.memory.view()
         if wordings := _wordings(view, [find_insight(view, name) for name in names]):
             with writing(self.memory.database, self.memory.name) as writer:
-                writer.add_override(Override(action, wordings, text, _newest(view)))
+                writer.add_override(Override(action, wordings, text, _newest(view), rule))
 
 
 def _newest(view: MemoryView) -> float:
-    return view.records[-1].origin.time
+    return view.records[-1].origin.time if view.records else 0
 
 
 def _spellings(task: str) -> tuple[str, ...]:
@@ -180,5 +225,7 @@ def _spellings(task: str) -> tuple[str, ...]:
 
 
 def _wordings(view: MemoryView, insights: Sequence[Insight]) -> tuple[str, ...]:
-    groups = (group for insight in insights for group in view.decided[insight.id].groups)
-    return tuple(wording for group in groups for wording in group.wordings)
+    def names(insight: Insight) -> list[str]:
+        return [wording for group in view.decided[insight.id].groups for wording in group.wordings] or [insight.id]
+
+    return tuple(name for insight in insights for name in names(insight))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from insightseg_core.agents.local.rules import excluded_mounts
+from insightseg_core.agents.local.rules import guideline_rules
 from insightseg_core.data.policy import Rule
 from insightseg_core.errors import InputError, LimitError
 from insightseg_core.guidelines.outline import to_html
@@ -59,9 +59,9 @@ def test_unusable_labels_are_refused(labels):
         ("Do not label posters. People riding bikes count.", set()),
     ],
 )
-def test_only_plain_exclusions_become_a_prior(text, mounts):
+def test_only_plain_exclusions_become_rules(text, mounts):
     classes = ("person", "bicycle", "motorcycle", "horse")
-    assert {classes[index] for index in excluded_mounts("Pedestrian", (Rule(text),), classes)} == mounts
+    assert {rule.limits.other for rule, _ in guideline_rules("Pedestrian", (Rule(text),), classes)} == mounts
 
 
 @pytest.mark.parametrize(("box", "cells"), [((0, 0, 13, 10), [0, 1]), ((0, 0, 12, 10), [0]), ((12, 13, 14, 15), [4])])

@@ -17,7 +17,7 @@ from insightseg_core.learning.evidence import (
 )
 from insightseg_core.learning.training import EpisodeEvidence, LabelPrior
 
-PERSON, WEED = LabelPrior(("person",), {}), LabelPrior(("?weed",), {})
+PERSON, WEED = LabelPrior(("person",)), LabelPrior(("?weed",))
 UNTOUCHED, EDITED = 0, 1  # the two causes of every episode
 
 

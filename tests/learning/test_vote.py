@@ -1,12 +1,9 @@
-from dataclasses import replace
-
-import numpy as np
 import pytest
 
 from insightseg_core.data.episodes import Source
 from insightseg_core.learning.detector.fitting import fit_label
 from insightseg_core.learning.evidence import name_hash
-from insightseg_core.learning.training import LabelPrior, TrainingSet, spread
+from insightseg_core.learning.training import TrainingSet, spread
 from insightseg_core.learning.vote import MOST_VOTERS, ExampleIndex
 from tests.learning.known import PERSON, WEED, episode, features
 
@@ -62,13 +59,6 @@ def test_an_edit_too_old_to_be_a_voter_still_decides_for_its_twin():
 def test_a_class_that_keeps_getting_the_label_is_adopted_sooner_by_an_unknown_one(prior, images, adopts):
     fit, _ = fitted([episode(number, "a", name="broccoli") for number in range(images)], prior)
     assert fit.adopted == (name_hash("broccoli"),) * adopts
-
-
-@pytest.mark.parametrize(("name", "expected"), [("person", [2, -6]), ("car", [2, 2])])
-def test_a_rule_about_riders_lowers_the_prior_of_people_on_that_class_only(name, expected):
-    fit, _ = fitted([], LabelPrior((name,), {1: "Do not label cyclists."}))
-    beside_and_on = replace(features("ab", name=name), context=np.float16([[0, 0.4, 1], [0, 0.8, 0]]))
-    assert fit.with_priors(beside_and_on).prior.tolist() == expected
 
 
 def test_a_bounded_sample_has_the_latest_and_some_of_every_age():

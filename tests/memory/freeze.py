@@ -28,6 +28,9 @@ def format_of(database):
     return "memory-{}.service-{}".format(*versions)
 
 
+_SINCE_FORMAT_1 = ("support", "limits", "written", "also")
+
+
 def contents(database):
     """What users can see of the database, as JSON."""
     memory, tables = Memory(migrate(database)), MetaData()
@@ -41,7 +44,8 @@ def contents(database):
     found = {
         "rows": rows,
         "insights": [
-            {**vars(each), "anchors": [_digest(memory.crop(anchor.lesson)) for anchor in each.anchors]}
+            {name: value for name, value in vars(each).items() if name not in _SINCE_FORMAT_1}
+            | {"anchors": [_digest(memory.crop(anchor.lesson)) for anchor in each.anchors]}
             for each in snapshot.insights
         ],
         "evidence": {

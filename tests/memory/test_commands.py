@@ -40,6 +40,22 @@ def test_steering_an_insight(run, memory):
     assert insight(memory, posters.id).state is InsightState.ACTIVE
 
 
+def test_writing_a_rule_and_changing_limits(run, memory):
+    said = run("insights", "add", "person", "--beyond-largest", "1", "--not-cut-off")
+    assert "that are not the largest in the image and are not cut off by the edge" in said
+    (written,) = memory.snapshot().insights
+    (learned, _) = teach(memory, deleted("a", 1))
+    assert "no label 'persn'" in run("insights", "add", "persn", "--cut-off", status=1)
+    assert "one relation" in run("insights", "add", "person", "--on", "a", "--inside", "b", status=1)
+    for name in (written.id, learned.id):
+        assert "span under 0.5%" in run("insights", "add", "Person", "--smaller-than", "0.5", "--replace", name)
+    assert "Predictions will not change" in run("insights", "edit", learned.id, "No specks.")
+    assert "Acts as    Do not label person regions that span under 0.5%" in run("insights", "show", learned.id)
+    run("insights", "lift-limits", learned.id)
+    assert "retire it instead" in run("insights", "lift-limits", written.id, status=1)
+    assert [it.id for it in memory.snapshot().written_rules] == [written.id]
+
+
 def test_a_team_leads_controls(run, database):
     memory, flag = Memory(database, "team"), ("--memory", "team")
     teach(memory, deleted("a", 1), added("b", 2, teacher="ben", image="a"))

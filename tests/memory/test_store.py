@@ -95,11 +95,13 @@ def test_concurrent_writers_and_readers_agree(stored):
 def test_only_what_changed_is_read(memory):
     teach(memory, *(deleted(f"e{number}", number) for number in range(20)))
     reader, queries = Memory(memory.database), []
-    first = reader.snapshot()
     event.listen(memory.database.engine, "before_cursor_execute", lambda *call: queries.append(call[2]))
+    first = reader.snapshot()
+    assert sum("FROM evidence" in query for query in queries) == 1
+    queries.clear()
     assert all(first.regions(each) for each in first.episodes * 2)
     assert reader.snapshot() is first
-    assert len([query for query in queries if query.startswith("SELECT")]) == 2
+    assert len([query for query in queries if query.startswith("SELECT")]) == 1
     teach(memory, deleted("new", 99))
     assert reader.snapshot().insights[0].anchors[0] in first.insights[0].anchors  # the very same object
 

@@ -51,14 +51,31 @@ def test_reading_and_retiring_an_insight_changes_the_next_prediction(page, engin
     expect(card).to_contain_text(re.compile(r"Taught by ann on tasks? 0"))
     expect(card.locator(".counts dd")).to_have_text([str(found.fired), "0", "0"])
     expect(page.locator("svg.chart rect")).to_have_count(6)
-    assert (pictures_load(page), people()) == (1, 1)
+    assert (pictures_load(page), people()) == (3, 1)
     assert found.fired > 0
 
-    press(card, "Retire")
+    card.get_by_role("link", name="Retire").click()
+    expect(page.get_by_text("It would change 6 of 6 recent images.")).to_be_visible()
+    expect(page.locator("article").first).to_contain_text("1 region more.")
+    assert (pictures_load(page), people()) == (12, 1)
+    press(page, "Retire")
     expect(page.locator("#retired article")).to_have_count(1)
     assert people() == 2
     press(card, "Restore")
     expect(page.locator("#active article")).to_have_count(1)
+    assert people() == 1
+
+    card.get_by_role("link", name="Limits").click()
+    page.get_by_label("Centre lies in the").select_option("top")
+    press(page, "Save the limits")
+    expect(card.locator("h3")).to_have_text("Do not label person regions that lie in the top third of the image.")
+    assert people() == 2
+
+    page.goto("/memories/team")
+    page.get_by_text("Write a rule").click()
+    page.get_by_label("Centre lies in the").select_option("left")
+    press(page, "Add the rule")
+    expect(page.locator("#active article")).to_have_count(2)
     assert people() == 1
 
 

@@ -44,7 +44,12 @@ def test_every_link_and_picture_of_a_full_memory_answers(http, memory):
     [
         ("nobody", None, 404, "no memory 'nobody'"),
         ("nobody/pause", {}, 404, "no memory 'nobody'"),
-        ("team/crops/abc.jpg", None, 404, "no such crop"),
+        ("team/picture.jpg?episode=b&correction=0", None, 404, "no such picture"),
+        ("team/picture.jpg?episode=a&correction=7", None, 404, "no such picture"),
+        ("team/rules", {"label": "person", "action": "leave_out"}, 400, "at least one limit"),
+        ("team/rules", {"label": "persn", "action": "leave_out", "place": "top"}, 400, "no label 'persn'"),
+        ("team/rules", {"label": "person", "action": "leave_out", "min_count": "x"}, 400, "Min count"),
+        ("team/rules", {"label": "person", "action": "cut_out", "target": "<b>"}, 400, "'<b>' is neither a label"),
         ("team/insights/abcdef", None, 400, "no insight 'abcdef'"),
         ("team/dance", {}, 404, "no action"),
         ("team/purge", {"task": "a"}, 400, "tick the box"),
@@ -61,6 +66,16 @@ def test_a_request_that_cannot_be_met_gets_a_page_and_changes_nothing(http, memo
     assert view(memory) == before
 
 
+def test_editing_a_sentence_says_what_follows_and_a_blank_one_is_refused(http, memory):
+    (found,) = teach(memory, deleted("a", 1))
+    address = f"/memories/team/insights/{found.id}"
+    assert "Predictions will not change" in text_of(http.post(f"{address}/edit", data={"text": "No riders."}))
+    for blank in ("", " \n"):
+        assert "is blank" in text_of(http.post(f"{address}/edit", data={"text": blank}), 400)
+    assert memory.snapshot().insights[0].text == "No riders."
+    assert RIDERS in text_of(http.post(f"{address}/reset"))
+
+
 def test_only_a_post_from_the_page_itself_changes_a_memory(http, memory):
     (found,) = teach(memory, deleted("a", 1))
     retire = f"/memories/team/insights/{found.id}/retire"
@@ -74,7 +89,8 @@ def test_a_purge_drops_the_served_predictions_too(http, memory):
     attach_project(memory.database, "team")
     for name in "ab":
         note_served(memory.database, picture(name).digest)
-    page = text_of(http.post("/memories/team/purge", data={"task": "12", "sure": "on"}))
+    for _ in range(2):  # a double click
+        page = text_of(http.post("/memories/team/purge", data={"task": "12", "sure": "on"}))
     assert RIDERS in page
     assert "on task 13." in page
     with memory.database.read() as connection:

@@ -87,6 +87,7 @@ def test_the_commands_on_files(run, capsys, monkeypatch):
     assert counts_in("masks.json") == counts_in("new.json") == {"100.png": 1}
     assert Path("learned.md").exists()
 
+    (insight,) = json.loads(run("insights", "list", "--json", "--memory", "streets").out)
     exec(STEERING, {})
     assert capsys.readouterr().out == f"{insight['id']} retired {insight['sentence']}\n"
 

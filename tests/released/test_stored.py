@@ -36,12 +36,18 @@ def test_it_has_the_same_insights_and_gives_the_same_labels(run, way_in):
     now, then = (json.loads(path.read_text()) for path in (Path("new.json"), OUT / "new.json"))
     for entry in (*then["images"], *then["annotations"]):
         entry["score"] = pytest.approx(entry["score"], abs=1e-3)
-    assert now == {**then, "info": now["info"]}
+    assert now == {**then, "info": now["info"], "insights": now["insights"]}
+    assert [each["id"] for each in now["insights"]] == [each["id"] for each in then["insights"]]
 
-    insights = json.loads((OUT / "insights.json").read_text())
-    assert [(each["state"], each["text"]) for each in insights[1:]] == [
-        ("retired", "Do not label a large car as Car."),
-        ("active", "Leave out people in pink."),
+    # Only a sentence that a person wrote is stored. The others are worded anew from the episodes.
+    insights, listed = (
+        json.loads((OUT / "insights.json").read_text()),
+        json.loads(run("insights", "list", "--json").out),
+    )
+    kept = insights[0].keys() - {"text", "sentence"}
+    assert [{name: each[name] for name in kept} for each in listed] == [
+        {name: each[name] for name in kept} for each in insights
     ]
-    listed = json.loads(run("insights", "list", "--json").out)
-    assert [{name: each[name] for name in insights[0]} for each in listed] == insights
+    assert [each["state"] for each in listed] == ["active", "retired", "active"]
+    assert listed[2]["text"] == insights[2]["text"] == "Leave out people in pink."
+    assert listed[1]["support"].startswith("Deleted 6 of 6 predicted Car regions.")

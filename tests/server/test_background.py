@@ -54,6 +54,21 @@ def test_after_a_lesson_only_tasks_whose_masks_change_get_a_successor(team, star
     }
 
 
+def test_stored_predictions_follow_a_retirement_and_a_new_rule(team, start):
+    corrected, other = team.add_scenes(2)
+    backend = start()
+    team.connect(backend)
+    team.correct(corrected)
+    settle(backend)
+    team.retrieve_predictions()
+    page, (learned,) = f"/memories/project-{team.project}", backend.memory(team.project).snapshot().insights
+    assert team.predictions()[other] == [[WANTED]]
+    backend.http.post(f"{page}/insights/{learned.id}/retire")
+    eventually(lambda: team.predictions()[other] == [[WANTED], BOTH])
+    backend.http.post(f"{page}/rules", data={"label": "person", "action": "leave_out", "place": "left"})
+    eventually(lambda: team.predictions()[other] == [[WANTED], BOTH, [UNWANTED]])
+
+
 def test_a_task_with_a_teammates_draft_gets_no_successor(team, start):
     corrected, drafted, free = team.add_scenes(3)
     backend = start()

@@ -13,7 +13,14 @@ from PIL import Image
 TOKENS_IN, TOKENS_OUT, TOKENS_THOUGHT = 1000, 150, 50
 CALL_COST = (TOKENS_IN * 1.5 + (TOKENS_OUT + TOKENS_THOUGHT) * 7.5) / 1e6
 
-_AGENTS = {"objects": "worker", "issues": "critique", "boxes": "locate", "insights": "analyst", "caption": "caption"}
+_AGENTS = {
+    "objects": "worker",
+    "issues": "critique",
+    "boxes": "locate",
+    "insights": "analyst",
+    "caption": "caption",
+    "rules": "rules",
+}
 _NOTHING = {
     "worker": {"objects": [], "left_out": []},
     "critique": {"issues": []},

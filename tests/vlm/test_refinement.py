@@ -146,7 +146,7 @@ def test_the_supervisor_may_not_bring_back_what_a_person_ruled_out(server, engin
     server.script("locate", at(POSTER))
     result = engine.refine(street(1), POLICY, memory)
     assert result.issue_counts == (0,) and are(result.best.regions, WALKER)
-    assert server.of("critique")[0].data["insights"][0]["text"] == memory.snapshot().insights[0].sentence
+    assert server.of("critique")[0].data["insights"][0]["text"] == memory.snapshot().insights[0].directive
     assert list(memory.origins()) == ["annotation-0"]
 
 

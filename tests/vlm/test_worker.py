@@ -103,7 +103,7 @@ def test_a_recalled_insight_goes_with_its_crop_and_is_credited(server, engine, m
     prediction = engine.predict(street(1), POLICY, memory)
 
     (call,) = server.of("worker")
-    assert call.data["insight"] == {"number": 1, "label": "Person", "text": insight.sentence, "taught_by": "a person"}
+    assert call.data["insight"] == {"number": 1, "label": "Person", "text": insight.directive, "taught_by": "a person"}
     assert LESSON in insight.sentence and "only where you can see its cue" in call.system
     assert "an insight outranks the rules" in call.system
     assert call.data["examples_show"] == "unwanted: objects that must not be labelled Person"

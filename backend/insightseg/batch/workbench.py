@@ -39,6 +39,12 @@ class Workbench:
                 for _ in bar.track(derive_outdated(perception, self.memory), len(outdated), description="Relearning"):
                     pass
 
+    def report_guidelines(self, policy: Policy) -> None:
+        if policy.rules and not self.engine.reads_sentences:
+            counts = Counter(use.status for use in self.engine.guideline_uses(policy, self.memory))
+            shares = ", ".join(f"{counts[status]:,} {status}" for status in ("followed", "only cited", "not used"))
+            err.print(f"Guidelines without a VLM: {shares}. `insights guidelines` says which.")
+
     def train_adapters(self) -> None:
         if adapters_due(self.engine.perception, self.memory):
             with resumable(), err.status("Training the adapters (a few minutes on a CPU)"):

@@ -13,13 +13,15 @@ from insightseg.web.pages import words
 from insightseg.web.pages.chart import edits_chart
 from insightseg.wording import count
 from insightseg_core.data.insights import Insight
+from insightseg_core.data.sentences import rule_sentence
 from insightseg_core.memory.disagreements import find_disagreements
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.snapshots import MemoryView
 
 
 def insight_json(insight: Insight) -> dict[str, Any]:
-    return {**vars(insight), "anchors": len(insight.anchors), "sentence": insight.sentence}
+    rule = {"limits": insight.limits.to_json(), "written": insight.written and insight.written.to_json()}
+    return {**vars(insight), **rule, "anchors": len(insight.anchors), "sentence": insight.sentence}
 
 
 def print_insights(view: MemoryView) -> None:
@@ -27,6 +29,8 @@ def print_insights(view: MemoryView) -> None:
         subject = f"{insight.label} {words.mistake(insight)}"
         _print(f"{insight.id}  {insight.state:<7}  {subject}; {count(insight.lessons, 'lesson')}, {_use(insight)}")
         _print(f"    {insight.text}", style="bold")
+        if insight.support:
+            _print(f"    {insight.support}")
 
 
 def print_insight(view: MemoryView, insight: Insight) -> None:
@@ -35,6 +39,8 @@ def print_insight(view: MemoryView, insight: Insight) -> None:
         ("Id", insight.id),
         ("State", insight.state),
         ("Mistake", f"{insight.label} {words.mistake(insight)}"),
+        ("Support", insight.support),
+        ("Acts as", rule_sentence(insight.written) if insight.written else ""),
         ("Guideline", insight.rule),
         ("Lessons", f"{insight.lessons}, with {count(len(insight.anchors), 'anchor')}"),
         ("Taught by", ", ".join(words.teachers(view.lessons[insight.id]))),

@@ -34,7 +34,7 @@ def build_app(service: Service) -> FastAPI:
     app = FastAPI(title="InsightSeg", openapi_url=None)
     app.add_middleware(Guard, password=password, max_request_bytes=context.settings.max_request_mb << 20)
     app.add_middleware(metrics.timing)
-    app.include_router(build_router(context.database))
+    app.include_router(build_router(context))
     app.include_router(build_audit_router(context.database, context.batch_images))
 
     @app.get("/")

@@ -36,6 +36,8 @@ def _draw(
     grid = perception.grid(picture)
     for index, edit in edits.items():
         directive = written.get(index) or analyzer.directive(edit)
+        if index in written and directive.is_local:  # decisions are tied to the words, so those stay
+            directive = replace(directive, rule=analyzer.directive(edit).rule)
         crop = picture.crop(picture.surround(edit.mask.xyxy, 1.4, least=48))
         scale = _CROP_SIDE / max(crop.shape)
         yield Lesson(

@@ -32,7 +32,7 @@ class PromptAnswerer:
             return 1
         with self._lock:
             if (key := (snapshot.digest, labels)) not in self._tilings:
-                self._tilings[key] = Tiling.fit(snapshot.training_set(dict.fromkeys(labels, LabelPrior((), {}))))
+                self._tilings[key] = Tiling.fit(snapshot.training_set(dict.fromkeys(labels, LabelPrior(()))))
             return self._tilings[key].across(picture)
 
     def plain_mask(self, picture: Picture, box: Box | None, points: Sequence[Point]) -> Mask:

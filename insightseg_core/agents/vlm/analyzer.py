@@ -70,7 +70,7 @@ class VlmAnalyzer:
             rule = rules[insight.rule - 1].text if insight.rule else ""
             for use in insight.corrections:
                 index, edit = given[use.number - 1]
-                directives.setdefault(index, Directive(insight.directive, rule, edit.note or use.reason))
+                directives.setdefault(index, Directive(insight.directive, rule, edit.note or use.reason, "vlm"))
         return Analysis(directives, calls.usage)
 
     def _rules(self, episode: Episode, edits: list[Correction]) -> list[Rule]:

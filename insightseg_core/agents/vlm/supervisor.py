@@ -88,7 +88,7 @@ class Supervisor:
         data = quoted(
             labels=self.policy.labels,
             rules=numbered_rules(self.rules),
-            insights=[{"label": insight.label, "text": insight.sentence} for insight in self.insights],
+            insights=[{"label": insight.label, "text": insight.directive} for insight in self.insights],
             regions=[
                 {"number": number, "label": region.label, self.view.convention.key: self.view.write(region.mask.xyxy)}
                 for number, region in zip(numbers, regions, strict=True)

@@ -108,7 +108,7 @@ class VlmWorker:
         parts: list[str | Photo] = []
         for number, insight in enumerate(insights, 1):
             teacher = "a person" if Source.PERSON in insight.sources else "the supervisor"
-            told = {"number": number, "label": insight.label, "text": insight.sentence, "taught_by": teacher}
+            told = {"number": number, "label": insight.label, "text": insight.directive, "taught_by": teacher}
             shown = _EXAMPLES_SHOW[insight.kind].format(label=insight.label, previous=insight.previous_label)
             parts.append(quoted(insight=told, examples_show=shown))
             crops = [crop for crop in recalled.crops(insight) if crop]  # a lesson may have been retracted just now

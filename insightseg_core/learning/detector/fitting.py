@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from insightseg_core.data.insights import InsightState
 from insightseg_core.learning.detector.companions import CompanionRule
 from insightseg_core.learning.detector.edges import EdgeFit
 from insightseg_core.learning.evidence import DRAWN, Features, name_hash
-from insightseg_core.learning.sources import HeldOut
+from insightseg_core.learning.sources import ADDS, REMOVES, HeldOut
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.learning.training import EpisodeEvidence, LabelPrior, TrainingSet
 from insightseg_core.learning.vote import MOST_VOTERS, ExampleIndex, Examples, Vote
@@ -23,9 +23,7 @@ from insightseg_core.learning.vote import MOST_VOTERS, ExampleIndex, Examples, V
 # A class that a label does not mean becomes its own after so many images, if this share of its boxes got the label.
 _TO_ADOPT_IF_UNKNOWN, _TO_ADOPT = (2, 0.08), (3, 0.4)
 _ADOPTED_SCALE, _ADOPTED_SHIFT = 0.3, -2.0  # for the log-odds of such a class, whose score says little about the label
-_RIDER = name_hash("person")  # the class that can ride; a car beside a bicycle is no cyclist
-_RIDER_PENALTY = 8.0  # log-odds
-_BESIDE_AND_ON = (0.42, 0.7)  # how close a person who merely stands beside a bicycle is to it, and how close its rider
+_MOST_REFITS = 3  # of a label's vote, to tell which of several insights a change needs
 
 
 @cacheable
@@ -39,6 +37,8 @@ class LabelFit:
     vote: Vote | None = None
     edges: EdgeFit | None = None
     companions: tuple[CompanionRule, ...] = ()
+    without: Mapping[str, LabelFit] = field(default_factory=dict)
+    """Where a few insights pull the same way: for each, the fit as it would be if that were retired."""
     in_use: bool = True
     """False where another source has replaced the detector, which then does not run for this label."""
 
@@ -48,12 +48,10 @@ class LabelFit:
         return (*self.prior.classes, *adopted) if self.in_use else ()
 
     def with_priors(self, features: Features) -> Features:
-        """The candidates with their log-odds of being this label before any vote, guidelines included."""
+        """The candidates with their log-odds of being this label before any vote."""
         adopted = np.isin(features.class_hash, self.adopted)
         prior = np.where(adopted, _ADOPTED_SCALE * features.prior + _ADOPTED_SHIFT, features.prior)
-        riding = features.context[:, list(self.prior.mounts)].max(axis=1, initial=0) * (features.class_hash == _RIDER)
-        penalty = np.interp(riding, _BESIDE_AND_ON, (0, _RIDER_PENALTY))
-        return replace(features, prior=prior.astype(np.float32) - penalty.astype(np.float32))
+        return replace(features, prior=prior.astype(np.float32))
 
 
 def fit_label(training: TrainingSet, index: ExampleIndex, label: str) -> tuple[LabelFit, HeldOut]:
@@ -80,6 +78,12 @@ def fit_label(training: TrainingSet, index: ExampleIndex, label: str) -> tuple[L
     return fit, HeldOut(float(np.mean(ious)) if ious else 0.0, len(ious), judged=judged)
 
 
+def votes_without(training: TrainingSet, label: str) -> dict[str, LabelFit]:
+    rivals = (training.active(label, kinds) for kinds in (ADDS, REMOVES))
+    lighter = {it: training.without(it) for own in rivals if 1 < len(own) <= _MOST_REFITS for it in own}
+    return {insight: fit_label(own, ExampleIndex(own.episodes), label)[0] for insight, own in lighter.items()}
+
+
 def _iou(accepted: Examples, true_area: float) -> float:
     shared = float((accepted.overlap * accepted.wanted).sum())
     return min(shared, true_area) / (true_area + float(accepted.area.sum()) - shared)
@@ -103,7 +107,7 @@ def _adopted_classes(episodes: Sequence[EpisodeEvidence], label: str, prior: Lab
 
 def _since_flip(training: TrainingSet, label: str, examples: Examples) -> Examples:
     """Where most deletions have gone stale, what annotators merely did not add before then is outdated too."""
-    deletions = [insight for insight in training.insights_on(label) if insight.kind is CorrectionKind.FALSE]
+    deletions = training.insights_on(label, [CorrectionKind.FALSE])
     stale = {insight.id for insight in deletions if insight.state is InsightState.STALE}
     if 2 * sum(it.lessons for it in deletions if it.id in stale) <= sum(it.lessons for it in deletions):
         return examples

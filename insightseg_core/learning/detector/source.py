@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from insightseg_core.data.boxes import as_box
-from insightseg_core.data.corrections import solid_parts
+from insightseg_core.data.corrections import PART_KINDS, solid_parts
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.learning.detector.companions import companions_of, fit_companions
 from insightseg_core.learning.detector.edges import fit_edges
-from insightseg_core.learning.detector.fitting import LabelFit, fit_label
-from insightseg_core.learning.detector.judging import Choice, check, choose
+from insightseg_core.learning.detector.fitting import LabelFit, fit_label, votes_without
+from insightseg_core.learning.detector.judging import Choice, check, choose, vouching
 from insightseg_core.learning.evidence import name_hash
 from insightseg_core.learning.features import LEAST_SCORE
-from insightseg_core.learning.sources import PARTS, Findings, HeldOut, Query
+from insightseg_core.learning.sources import Findings, HeldOut, Query
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.learning.training import TrainingSet
 from insightseg_core.learning.vote import ExampleIndex
@@ -44,10 +44,9 @@ class DetectorSource:
         fits = {label: replace(fit, in_use=False) for label, fit in self.fits.items()}
         for label in labels:
             sample = training.pixel_sample([label], with_empty=False)
-            edges = fit_edges(sample, label, parts=training.has_active(label, PARTS))
-            fits[label] = replace(
-                self.fits[label], edges=edges, companions=fit_companions(training.recent(label), label)
-            )
+            edges = fit_edges(sample, label, parts=training.has_active(label, PART_KINDS))
+            companions, without = fit_companions(training.recent(label), label), votes_without(training, label)
+            fits[label] = replace(self.fits[label], edges=edges, companions=companions, without=without)
         return DetectorSource(fits)
 
     def find(self, query: Query, labels: Sequence[str], earlier: Findings) -> Findings:
@@ -69,6 +68,10 @@ class DetectorSource:
         """Another Worker's prediction, less the regions that annotators' evidence rules out."""
         return check(query, self.fits, self._objects(query), other)
 
+    def vouching(self, query: Query, regions: Sequence[Region]) -> list[str]:
+        """For each region, the insight of a look-alike that an annotator added by hand, or ""."""
+        return vouching(query, self.fits, self._objects(query), regions)
+
     def classes(self, trained: Sequence[str]) -> list[str]:
         """All that the detectors are run for."""
         return [name for fit in self.fits.values() for name in fit.classes(trained)]
@@ -78,7 +81,7 @@ class DetectorSource:
 
     def _draw(self, query: Query, objects: Objects, outliner: Outliner, choice: Choice, outline: Outline) -> Region:
         """The outline as this team would draw it. Without an adapter, parts change only if an insight is recalled."""
-        fit, plain, with_parts = self.fits[choice.label], outline.mask(), bool(query.recalled(choice.label, PARTS))
+        fit, plain, with_parts = self.fits[choice.label], outline.mask(), bool(query.recalled(choice.label, PART_KINDS))
         patches = query.perception.grid(query.picture).patches if with_parts else None
         if learned := query.adapters.redrawing(choice.label):
             mask = outliner.outlines(objects.xyxy[[choice.index]], learned)[0].mask() or plain
@@ -92,9 +95,9 @@ class DetectorSource:
                 changed = mask | piece if rule.add else mask - piece
                 if changed != mask and 2 * changed.area > mask.area:
                     mask = changed
-                    insights += query.credit(choice.label, PARTS, rule.insight)
+                    insights += query.credit(choice.label, PART_KINDS, [rule.insight])
         if with_parts and not insights:
-            for kind, change in zip(PARTS, (mask - plain, plain - mask), strict=True):
+            for kind, change in zip(PART_KINDS, (mask - plain, plain - mask), strict=True):
                 if solid_parts(change, _LEAST_PART * plain.area):
                     insights += query.credit(choice.label, [kind])
         return Region(choice.label, mask, choice.chance, insights=tuple(dict.fromkeys((*choice.insights, *insights))))

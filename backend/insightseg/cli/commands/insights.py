@@ -1,32 +1,28 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from insightseg.cli import rules
 from insightseg.cli.options import MemoryName
-from insightseg.terminal import err, out, plain, progress
+from insightseg.cli.steering import Create, Id, open_steering, say
+from insightseg.terminal import err, plain, progress
 from insightseg.wording import count
 from insightseg_core.errors import InputError
-
-if TYPE_CHECKING:
-    from insightseg_core.memory.steering import Steering
 
 app = typer.Typer()
 insights = typer.Typer(help="Read and steer a memory.", no_args_is_help=True)
 app.add_typer(insights, name="insights")
+insights.add_typer(rules.app)
 
 _CONTROLS = "A team lead's controls"
 
-Id = Annotated[str, typer.Argument(help="An insight's id, or its first four or more characters.")]
 Ids = Annotated[list[str], typer.Argument(help="Insights' ids.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Create = Annotated[bool, typer.Option("--create", help="Make the memory if it has yet to be taught.")]
 Annotator = Annotated[str, typer.Argument(help="An e-mail address, or as `insights status` lists them.")]
 
 
@@ -35,32 +31,13 @@ class Switch(StrEnum):
     OFF = "off"
 
 
-@contextmanager
-def _steering(name: str, *, must_exist: bool = True) -> Iterator[Steering]:
-    """A misspelt name is an error, or else it would pause or purge a memory that nobody uses."""
-    from insightseg.service.catalogue import memory_names
-    from insightseg.settings import open_store
-    from insightseg_core.memory.memory import Memory
-    from insightseg_core.memory.steering import Steering
-
-    with open_store() as database:
-        if must_exist and name not in (known := memory_names(database)):
-            hint = f"choose with --memory from: {', '.join(known)}" if known else "none has been taught yet"
-            raise InputError(f"there is no memory {name!r}; {hint}")
-        yield Steering(Memory(database, name))
-
-
-def _say(text: str) -> None:
-    out.print(plain(text))
-
-
 @insights.command("list")
 def list_insights(memory: MemoryName = "default", as_json: Json = False) -> None:
     """List the insights, in every state."""
     from insightseg.cli.memory_output import insight_json, print_insights
     from insightseg.service.catalogue import memory_names
 
-    with _steering(memory, must_exist=False) as steering:
+    with open_steering(memory, must_exist=False) as steering:
         view = steering.memory.view()
         if not view.snapshot.insights:
             if idle := len(view.records) - len(view.counted):
@@ -86,7 +63,7 @@ def show(
     from insightseg.cli.memory_output import insight_json, print_insight
     from insightseg_core.memory.steering import find_insight
 
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         view = steering.memory.view()
         insight = find_insight(view, id)
         for number, anchor in enumerate(insight.anchors, 1):
@@ -105,49 +82,55 @@ def edit(
     memory: MemoryName = "default",
 ) -> None:
     """Change an insight's sentence."""
-    with _steering(memory) as steering:
+    from insightseg.settings import Settings
+    from insightseg.web.pages.words import after_editing
+    from insightseg_core.memory.steering import find_insight
+
+    with open_steering(memory) as steering:
         steering.edit(id, text)
-    _say(f"Edited {id}.")
+        insight, settings = find_insight(steering.memory.view(), id), Settings.load()
+    effect = after_editing(insight, reads_sentences=bool(settings.vlm) and settings.vlm_role == "all")
+    say(f"Edited {id}. {effect}" if text else f"{id} has its own sentence again. {effect}")
 
 
 @insights.command()
 def merge(id: Id, others: Ids, memory: MemoryName = "default") -> None:
     """Fold other insights into the first, which keeps its sentence and state."""
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         steering.merge(id, others)
-    _say(f"Merged {', '.join(others)} into {id}.")
+    say(f"Merged {', '.join(others)} into {id}.")
 
 
 @insights.command()
 def split(id: Id, memory: MemoryName = "default") -> None:
     """Undo the merges that made an insight."""
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         steering.split(id)
-    _say(f"Split {id}.")
+    say(f"Split {id}.")
 
 
 @insights.command()
 def retire(ids: Ids, memory: MemoryName = "default") -> None:
     """Stop insights from steering predictions."""
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         steering.retire(*ids)
-    _say(f"Retired {', '.join(ids)}.")
+    say(f"Retired {', '.join(ids)}.")
 
 
 @insights.command()
 def restore(ids: Ids, memory: MemoryName = "default") -> None:
     """Make retired or stale insights active again."""
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         steering.restore(*ids)
-    _say(f"Restored {', '.join(ids)}.")
+    say(f"Restored {', '.join(ids)}.")
 
 
 @insights.command()
 def approve(ids: Ids, memory: MemoryName = "default") -> None:
     """Let pending insights steer predictions."""
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         steering.approve(*ids)
-    _say(f"Approved {', '.join(ids)}.")
+    say(f"Approved {', '.join(ids)}.")
 
 
 @insights.command()
@@ -155,7 +138,7 @@ def status(memory: MemoryName = "default") -> None:
     """Show edits per image, the controls, the queue, failed jobs and where annotators contradict each other."""
     from insightseg.cli.memory_output import print_status
 
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         print_status(steering.memory)
 
 
@@ -176,19 +159,19 @@ def export(
         raise InputError(f"--markdown writes text, not {file.name}; leave it out to export the whole memory")
     if file and file.exists() and not force:
         raise InputError(f"{file} exists; choose another name, or overwrite it with --force")
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         if file is None:
             if not markdown:
                 raise InputError("name the file to write, or give --markdown")
             print(to_markdown(steering.memory.snapshot().insights), end="")
         elif markdown or file.suffix.lower() in (".md", ".markdown", ".txt"):
             _write(file, to_markdown(steering.memory.snapshot().insights).encode())
-            _say(f"Wrote the active insights to {file}.")
+            say(f"Wrote the active insights to {file}.")
         else:
             with progress() as bar:
                 task = bar.add_task("Exporting")
                 number = export_memory(steering.memory, file, lambda done, n: bar.update(task, completed=done, total=n))
-            _say(f"Episodes written to {file}, with their images: {number}.")
+            say(f"Episodes written to {file}, with their images: {number}.")
 
 
 @insights.command("import")
@@ -203,7 +186,7 @@ def import_(
     """Read an exported memory."""
     from insightseg_core.memory.transfer import import_memory
 
-    with _steering(memory, must_exist=False) as steering, progress() as bar:
+    with open_steering(memory, must_exist=False) as steering, progress() as bar:
         task = bar.add_task("Checking and importing")
         number = import_memory(
             steering.memory,
@@ -215,23 +198,23 @@ def import_(
     later = " Their evidence will be derived from their images when the memory is first used." * (
         recompute and number > 0
     )
-    _say(f"Episodes imported into memory {memory!r}: {number}.{later}")
+    say(f"Episodes imported into memory {memory!r}: {number}.{later}")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
 def pause(memory: MemoryName = "default", create: Create = False) -> None:
     """Pause learning. Annotations are still stored, and count once it resumes."""
-    with _steering(memory, must_exist=not create) as steering:
+    with open_steering(memory, must_exist=not create) as steering:
         steering.pause(True)
-    _say("Learning is paused.")
+    say("Learning is paused.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
 def resume(memory: MemoryName = "default") -> None:
     """Resume learning."""
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         steering.pause(False)
-    _say("Learning has resumed.")
+    say("Learning has resumed.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
@@ -239,34 +222,34 @@ def require_approval(
     switch: Annotated[Switch, typer.Argument()] = Switch.ON, memory: MemoryName = "default", create: Create = False
 ) -> None:
     """Keep new insights out of use until they are approved."""
-    with _steering(memory, must_exist=not create) as steering:
+    with open_steering(memory, must_exist=not create) as steering:
         steering.require_approval(switch is Switch.ON)
     off = "Insights are used at once. Those that were pending wait again if you switch approval on."
-    _say("New insights wait for approval." if switch is Switch.ON else off)
+    say("New insights wait for approval." if switch is Switch.ON else off)
 
 
 @insights.command(rich_help_panel=_CONTROLS)
 def exclude(annotator: Annotator, memory: MemoryName = "default") -> None:
     """Stop counting an annotator's episodes, past and future."""
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         number = steering.exclude(annotator)
-    _say(f"Excluded {annotator}. Their episodes so far: {number or 'none, so check the name in `insights status`'}.")
+    say(f"Excluded {annotator}. Their episodes so far: {number or 'none, so check the name in `insights status`'}.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
 def include(annotator: Annotator, memory: MemoryName = "default") -> None:
     """Count an excluded annotator's episodes again."""
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         steering.include(annotator)
-    _say(f"Included {annotator}.")
+    say(f"Included {annotator}.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
 def rename_label(old: str, new: str, memory: MemoryName = "default") -> None:
     """Rename a label, keeping its lessons."""
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         steering.rename_label(old, new)
-    _say(f"Renamed {old} to {new}. Use the new name in the labelling config or --labels too.")
+    say(f"Renamed {old} to {new}. Use the new name in the labelling config or --labels too.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
@@ -280,13 +263,13 @@ def purge(
     from insightseg.settings import Settings
     from insightseg_core.data.images import SUFFIXES, read_picture
 
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         is_file = Path(image).suffix.lower() in SUFFIXES and Path(image).is_file()
         digest = read_picture(image).digest if is_file else steering.find_image(image)
         if not yes:
             typer.confirm(plain(f"Purge {image} from memory {memory!r}? This cannot be undone"), abort=True)
         number = purge_image(steering.memory, Settings.load().home, digest)
-    _say(f"Purged {image}. Episodes erased: {number}.")
+    say(f"Purged {image}. Episodes erased: {number}.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
@@ -298,12 +281,12 @@ def delete(
     from insightseg.service.erasing import delete_memory
     from insightseg.settings import Settings
 
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         held = count(len(steering.memory.origins()), "episode")
         if not yes:
             typer.confirm(plain(f"Delete memory {memory!r}, which has {held}? This cannot be undone"), abort=True)
         delete_memory(steering.memory, Settings.load().home)
-    _say(f"Deleted memory {memory!r}, with {held}. A project that is still connected to it starts anew.")
+    say(f"Deleted memory {memory!r}, with {held}. A project that is still connected to it starts anew.")
 
 
 @insights.command(rich_help_panel=_CONTROLS)
@@ -314,12 +297,12 @@ def retry(
     """Queue failed jobs again."""
     from insightseg.service.overview import failed_jobs, retry_job
 
-    with _steering(memory) as steering:
+    with open_steering(memory) as steering:
         database = steering.memory.database
         chosen = jobs or [job.id for job in failed_jobs(database, memory)]
         if unknown := [str(job) for job in chosen if not retry_job(database, memory, job)]:
             raise InputError(f"memory {memory!r} has no failed job {', '.join(unknown)}")
-    _say(f"Jobs queued again: {len(chosen)}.")
+    say(f"Jobs queued again: {len(chosen)}.")
 
 
 def _write(file: Path, data: bytes) -> None:

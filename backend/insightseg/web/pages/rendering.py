@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from insightseg.web.pages import words
 from insightseg.wording import count
-from insightseg_core.memory.steering import MAX_SENTENCE
+from insightseg_core.data.sentences import rule_sentence
+from insightseg_core.memory.steering import MAX_SENTENCE, can_limit
 
 
 def address(name: str) -> str:
@@ -23,6 +24,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(words=words, counted=count, address=address, max_sentence=MAX_SENTENCE)
+_templates.globals.update(can_limit=can_limit, rule_sentence=rule_sentence)
 _templates.filters["jpeg_url"] = lambda jpeg: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 

@@ -20,7 +20,16 @@ _KINDS = {
 
 
 def mistake(insight: Insight) -> str:
+    if not insight.lessons:
+        return "by a written rule"
     return _KINDS.get(insight.kind) or f"was served as {insight.previous_label}"
+
+
+def after_editing(insight: Insight, *, reads_sentences: bool) -> str:
+    """Whether an insight's new words change predictions."""
+    if reads_sentences and insight.acts_by_evidence:
+        return "Predictions may change, because the VLM Worker reads it."
+    return "Predictions will not change: they follow an insight's evidence and limits, not its words."
 
 
 def teacher(origin: Origin) -> str:

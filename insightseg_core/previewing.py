@@ -1,0 +1,64 @@
+"""What retiring an insight would change, on a few recent images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from insightseg_core.data.episodes import Episode
+from insightseg_core.data.insights import Insight
+from insightseg_core.data.policy import label_key
+from insightseg_core.data.regions import Layout, Prediction, Region
+from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.snapshots import MemoryView
+from insightseg_core.pipeline import Engine
+
+MOST_IMAGES = 6
+_SAME_OBJECT, _SAME_OUTLINE = 0.5, 0.98  # IoU
+
+
+@dataclass(frozen=True)
+class Change:
+    episode: Episode
+    before: Prediction
+    after: Prediction
+    gained: int
+    lost: int
+    redrawn: int
+
+    def __bool__(self) -> bool:
+        return bool(self.gained or self.lost or self.redrawn)
+
+
+def preview_retirement(engine: Engine, memory: Memory, insight: Insight) -> list[Change]:
+    """One for each image that was tried, changed or not. Both sides are the local Worker's, without adapters."""
+    episodes = list(filter(None, map(memory.episode, _recent(memory.view(), insight))))
+    changes = []
+    for policy in dict.fromkeys(episode.policy for episode in episodes):
+        now, then = (engine.predictor(memory, policy, retired) for retired in ((), [insight.id]))
+        for episode in (it for it in episodes if it.policy == policy):
+            before, after = now(episode.picture), then(episode.picture)
+            old, new = _matches(before.regions, after.regions), _matches(after.regions, before.regions)
+            gained, lost = (sum(iou < _SAME_OBJECT for iou in side) for side in (new, old))
+            redrawn = sum(_SAME_OBJECT <= iou < _SAME_OUTLINE for iou in old)
+            changes.append(Change(episode, before, after, gained, lost, redrawn))
+    return changes
+
+
+def _recent(view: MemoryView, insight: Insight) -> list[str]:
+    """The keys of the latest episodes of its labels. Half are the latest in which it was taught or fired, if any."""
+    labels = set(map(label_key, insight.labels))
+    present = ((it, view.controls.present_names(it.labels, it.origin.time)) for it in reversed(view.counted))
+    asked = [record for record, names in present if labels & set(map(label_key, names))]
+    own = {lesson.origin.key for lesson in view.lessons[insight.id]} | {
+        it.origin.key for it, _ in view.firings[insight.id]
+    }
+    chosen = [*[it for it in asked if it.origin.key in own][: MOST_IMAGES // 2], *asked]
+    by_image = {it.image: it.origin.key for it in reversed(chosen)}
+    return [by_image[image] for image in dict.fromkeys(it.image for it in chosen)][:MOST_IMAGES]
+
+
+def _matches(regions: Sequence[Region], others: Sequence[Region]) -> list[float]:
+    layout = Layout(others)
+    return [
+        max((it.mask.iou(region.mask) for it in layout.near(region.mask) if it.label == region.label), default=0)
+        for region in regions
+    ]
