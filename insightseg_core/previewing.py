@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from insightseg_core.data.episodes import Episode
 from insightseg_core.data.insights import Insight
+from insightseg_core.data.masks import Box
 from insightseg_core.data.policy import label_key
 from insightseg_core.data.regions import Layout, Prediction, Region
 from insightseg_core.memory.memory import Memory
@@ -20,12 +21,16 @@ class Change:
     episode: Episode
     before: Prediction
     after: Prediction
-    gained: int
-    lost: int
-    redrawn: int
+    gained: Sequence[Box]
+    lost: Sequence[Box]
+    redrawn: Sequence[Box]
+
+    @property
+    def boxes(self) -> list[Box]:
+        return [*self.gained, *self.lost, *self.redrawn]
 
     def __bool__(self) -> bool:
-        return bool(self.gained or self.lost or self.redrawn)
+        return bool(self.boxes)
 
 
 def preview_retirement(engine: Engine, memory: Memory, insight: Insight) -> list[Change]:
@@ -37,8 +42,8 @@ def preview_retirement(engine: Engine, memory: Memory, insight: Insight) -> list
         for episode in (it for it in episodes if it.policy == policy):
             before, after = now(episode.picture), then(episode.picture)
             old, new = _matches(before.regions, after.regions), _matches(after.regions, before.regions)
-            gained, lost = (sum(iou < _SAME_OBJECT for iou in side) for side in (new, old))
-            redrawn = sum(_SAME_OBJECT <= iou < _SAME_OUTLINE for iou in old)
+            gained, lost = ([box for box, iou in side if iou < _SAME_OBJECT] for side in (new, old))
+            redrawn = [box for box, iou in old if _SAME_OBJECT <= iou < _SAME_OUTLINE]
             changes.append(Change(episode, before, after, gained, lost, redrawn))
     return changes
 
@@ -56,9 +61,10 @@ def _recent(view: MemoryView, insight: Insight) -> list[str]:
     return [by_image[image] for image in dict.fromkeys(it.image for it in chosen)][:MOST_IMAGES]
 
 
-def _matches(regions: Sequence[Region], others: Sequence[Region]) -> list[float]:
-    layout = Layout(others)
-    return [
-        max((it.mask.iou(region.mask) for it in layout.near(region.mask) if it.label == region.label), default=0)
-        for region in regions
-    ]
+def _matches(regions: Sequence[Region], others: Sequence[Region]) -> list[tuple[Box, float]]:
+    """Each region's box, and its best IoU with one of the others that has its label."""
+    layout, found = Layout(others), list[tuple[Box, float]]()
+    for region in regions:
+        same = (it.mask for it in layout.near(region.mask) if it.label == region.label)
+        found.append((region.mask.xyxy, max(map(region.mask.iou, same), default=0)))
+    return found

@@ -15,7 +15,7 @@ from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Episode, Origin
 from insightseg_core.data.images import WORKING_SIDE, encode_jpeg, reduced_shape, resize
 from insightseg_core.data.insights import Insight
-from insightseg_core.data.masks import Mask, Window
+from insightseg_core.data.masks import Box, Mask, Window
 from insightseg_core.data.overlay import Colour, draw_overlay
 from insightseg_core.data.regions import Prediction
 from insightseg_core.data.traits import Flags
@@ -25,12 +25,14 @@ from insightseg_core.memory.cases import MOST_EPISODES, Cases, find_cases
 from insightseg_core.memory.records import LessonSummary
 from insightseg_core.memory.snapshots import MemoryView
 
-_EXAMPLES, _COUNTER_EXAMPLES = 3, 2
-_SIDE, _PREVIEW_SIDE = 360, 640
+_EXAMPLES, _COUNTER_EXAMPLES = 4, 2
+_SIDE, _PREVIEW_SIDE = 480, 640
 _CONTEXT, _LEAST_CONTEXT = 1.8, 0.12  # times a region's side; and as a share of the image's
+_FRAME_GAP = 4
 _SAME_REGION = 0.3  # box IoU
 _EDGE_LEVEL = 100  # of 255; under half, so that a thin line survives shrinking
-_RED, _GREEN, _BLUE, _WHITE = (255, 60, 70), (0, 230, 118), (64, 170, 255), (255, 255, 255)
+_RED, _GREEN, _BLUE, _YELLOW = (255, 60, 70), (0, 230, 118), (64, 170, 255), (255, 214, 0)
+_WHITE = 255, 255, 255
 _EDITS = {
     CorrectionKind.MISSED: ("Added", _GREEN),
     CorrectionKind.FALSE: ("Deleted", _RED),
@@ -100,7 +102,7 @@ def marked_picture(episode: Episode, correction: int | None, region: int | None,
         edit = episode.corrections[correction]
         mask, colour, label = edit.mask, _EDITS.get(edit.kind, ("", _BLUE))[1], edit.label
     elif region is not None and 0 <= region < len(regions):
-        mask, colour, label = regions[region].mask, _WHITE, None
+        mask, colour, label = regions[region].mask, _YELLOW, None
     else:
         return None
     picture = episode.picture
@@ -112,13 +114,22 @@ def marked_picture(episode: Episode, correction: int | None, region: int | None,
     canvas = resize(crop, (max(round(crop.shape[0] * scale), 1), max(round(crop.shape[1] * scale), 1))).copy()
     for kept in (it.mask for it in episode.submitted if it.label == label):
         _outline(canvas, kept, window, _WHITE, 1)
-    _outline(canvas, mask, window, colour, 3 if label else 2)
+    _outline(canvas, mask, window, colour, 3)
     return encode_jpeg(canvas, 85)
 
 
-def predicted_picture(episode: Episode, prediction: Prediction) -> bytes:
+def predicted_picture(episode: Episode, prediction: Prediction, changed: Sequence[Box]) -> bytes:
+    """`changed` has boxes to frame, in the prediction's pixels."""
     pixels = resize(episode.picture.pixels, reduced_shape(episode.picture.working_shape, _PREVIEW_SIDE))
-    return encode_jpeg(draw_overlay(pixels, prediction.regions, labels=episode.policy.labels), 80)
+    canvas, scale = (
+        draw_overlay(pixels, prediction.regions, labels=episode.policy.labels),
+        len(pixels) / prediction.shape[0],
+    )
+    for left, top, right, bottom in ([round(side * scale) for side in box] for box in changed):
+        cv2.rectangle(
+            canvas, (left - _FRAME_GAP, top - _FRAME_GAP), (right + _FRAME_GAP, bottom + _FRAME_GAP), _YELLOW, 2
+        )
+    return encode_jpeg(canvas, 80)
 
 
 def _outline(canvas: NDArray[np.uint8], mask: Mask, window: Window, colour: Colour, width: int) -> None:

@@ -67,7 +67,9 @@ def insight_page(memory: Memory, view: MemoryView, insight: Insight, notice: str
 
 
 def retirement_page(memory: Memory, insight: Insight, changes: Sequence[Change]) -> str:
-    shown = [(it, *(predicted_picture(it.episode, side) for side in (it.before, it.after))) for it in changes if it]
+    shown = [
+        (it, *(predicted_picture(it.episode, side, it.boxes) for side in (it.before, it.after))) for it in changes if it
+    ]
     view = memory.view()
     return render(
         "retire.html",
