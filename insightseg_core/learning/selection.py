@@ -12,6 +12,7 @@ from insightseg_core.learning.conventions import Conventions
 from insightseg_core.learning.detector.source import DetectorSource
 from insightseg_core.learning.pixels.source import PixelSource
 from insightseg_core.learning.reach import Reach, fit_reach, within_reach
+from insightseg_core.learning.risk import absence_risk, size_risk
 from insightseg_core.learning.sources import ADDS, Findings, HeldOut, Query, RegionSource
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.learning.tiling import Tiling
@@ -29,7 +30,6 @@ _MARGIN = 0.3  # of IoU, divided by the root of the episodes: by so much a sourc
 _USELESS_IOU = 0.1  # an open detector below it gives way to anything above it
 _LEAST_PRECISION = 0.6  # for a source to fill in beside another
 _EARLY_IOU, _EARLY_RIVAL_IOU = 0.3, 0.15  # from the first episodes: to be used at all, and to replace a rival below
-_OUTLINE_EDITS = 0.15  # expected on a region that is rightly there
 
 
 @cacheable
@@ -46,6 +46,8 @@ class Fit:
     conventions: Conventions
     reaches: Mapping[str, Reach]
     tiling: Tiling
+    absence_risks: Mapping[str, float]
+    """For each label, the edits expected where none of it is found."""
 
     @property
     def detector(self) -> DetectorSource:
@@ -67,8 +69,8 @@ class Fit:
             found += source.find(query, [label for label in labels if label in chosen], found)
         found = within_reach(found, self.reaches)
         unseen = set(labels) - found.sure_of_absence - {region.label for region in found.regions}
-        edits = found.expected_errors + len(unseen) + _OUTLINE_EDITS * len(found.regions)
-        return Prediction(query.picture.working_shape, found.regions, found.suppressed).with_risk(edits)
+        risk = found.expected_errors + size_risk(found.regions) + math.fsum(self.absence_risks[it] for it in unseen)
+        return Prediction(query.picture.working_shape, found.regions, found.suppressed).with_risk(risk)
 
 
 def fit_sources(training: TrainingSet, digest: str = "", others: Sequence[type[RegionSource]] = SOURCES) -> Fit:
@@ -90,7 +92,8 @@ def fit_sources(training: TrainingSet, digest: str = "", others: Sequence[type[R
         sources.append(source)
     labels = tuple(tuple(label for label in chosen if index in chosen[label]) for index in range(len(sources)))
     finished = tuple(it.finish(training, own) for it, own in zip(sources, labels, strict=True))
-    return Fit(digest, finished, labels, Conventions.fit(training), fit_reach(training), Tiling.fit(training))
+    absence = {label: absence_risk(training.recent(label), label, score.iou) for label, score in best.items()}
+    return Fit(digest, finished, labels, Conventions.fit(training), fit_reach(training), Tiling.fit(training), absence)
 
 
 def _is_wanting(training: TrainingSet, label: str, score: HeldOut) -> bool:

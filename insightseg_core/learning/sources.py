@@ -66,7 +66,7 @@ class Findings:
     regions: tuple[Region, ...] = ()
     suppressed: tuple[Suppression, ...] = ()
     expected_errors: float = 0.0
-    """How many objects are expected to be missed or false."""
+    """How many edits they are expected to need; see `risk.py`."""
     judged: Mapping[str, Floats] = field(default_factory=dict)
     """For each label, the boxes that were kept or turned down, and which later sources leave alone."""
     sure_of_absence: frozenset[str] = frozenset()

@@ -17,6 +17,7 @@ from insightseg_core.learning.detector.fitting import LabelFit, fit_label, votes
 from insightseg_core.learning.detector.judging import Choice, check, choose, vouching
 from insightseg_core.learning.evidence import name_hash
 from insightseg_core.learning.features import LEAST_SCORE
+from insightseg_core.learning.risk import detector_risk
 from insightseg_core.learning.sources import Findings, HeldOut, Query
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.learning.training import TrainingSet
@@ -56,13 +57,15 @@ class DetectorSource:
         choices, found = choose(query, {label: self.fits[label] for label in labels}, objects)
         boxes = objects.xyxy[[choice.index for choice in choices]]
         outliner = query.perception.outliner(query.picture, boxes)
-        pairs = zip(choices, outliner.outlines(boxes), strict=True)
-        regions = tuple(self._draw(query, objects, outliner, choice, outline) for choice, outline in pairs)
+        drawn = [
+            self._draw(query, objects, outliner, *it) for it in zip(choices, outliner.outlines(boxes), strict=True)
+        ]
         classes = {label: self.fits[label].classes(trained) for label in labels}
         strong = objects.scores >= np.where(objects.asked, NATURAL_CUT, LEAST_SCORE)  # weak open boxes mean little
         judged = {label: objects.xyxy[strong & objects.among(names)] for label, names in classes.items()}
         sure = frozenset(label for label, names in classes.items() if not all(map(is_asked, names)))
-        return replace(found, regions=regions, judged=judged, sure_of_absence=sure)
+        regions, risk = tuple(it for it, _ in drawn), detector_risk(found.expected_errors, (it for _, it in drawn))
+        return replace(found, regions=regions, expected_errors=risk, judged=judged, sure_of_absence=sure)
 
     def check(self, query: Query, other: Prediction) -> Prediction:
         """Another Worker's prediction, less the regions that annotators' evidence rules out."""
@@ -79,12 +82,18 @@ class DetectorSource:
     def _objects(self, query: Query) -> Objects:
         return query.perception.objects(query.picture, self.classes(query.perception.detector.classes))
 
-    def _draw(self, query: Query, objects: Objects, outliner: Outliner, choice: Choice, outline: Outline) -> Region:
-        """The outline as this team would draw it. Without an adapter, parts change only if an insight is recalled."""
+    def _draw(
+        self, query: Query, objects: Objects, outliner: Outliner, choice: Choice, outline: Outline
+    ) -> tuple[Region, Outline]:
+        """The region as this team would draw it, and the segmenter's outline behind it.
+
+        Without an adapter, parts change only if an insight is recalled.
+        """
         fit, plain, with_parts = self.fits[choice.label], outline.mask(), bool(query.recalled(choice.label, PART_KINDS))
         patches = query.perception.grid(query.picture).patches if with_parts else None
         if learned := query.adapters.redrawing(choice.label):
-            mask = outliner.outlines(objects.xyxy[[choice.index]], learned)[0].mask() or plain
+            (outline,) = outliner.outlines(objects.xyxy[[choice.index]], learned)
+            mask = outline.mask() or plain
         else:
             mask = fit.edges.redraw(outline, patches) if fit.edges else plain
         mask = Mask.union(mask.shape, (piece for piece in mask.pieces() if piece.area >= _SPECK * mask.area))
@@ -100,4 +109,5 @@ class DetectorSource:
             for kind, change in zip(PART_KINDS, (mask - plain, plain - mask), strict=True):
                 if solid_parts(change, _LEAST_PART * plain.area):
                     insights += query.credit(choice.label, [kind])
-        return Region(choice.label, mask, choice.chance, insights=tuple(dict.fromkeys((*choice.insights, *insights))))
+        named = tuple(dict.fromkeys((*choice.insights, *insights)))
+        return Region(choice.label, mask, choice.chance, insights=named), outline

@@ -31,6 +31,7 @@ from insightseg_core.learning.pixels.classifier import (
     pixel_logits,
 )
 from insightseg_core.learning.pixels.shapes import Shapes
+from insightseg_core.learning.risk import pixel_risk
 from insightseg_core.learning.sources import ADDS, Findings, HeldOut, Query
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.learning.table import Flags, Ints
@@ -76,7 +77,7 @@ class PixelSource:
         if not credits:
             return Findings()
         maps, shape = self._maps(query), query.picture.working_shape
-        regions, expected_errors = [], 0.0
+        regions, expected_errors = [], pixel_risk(maps["column"], maps["chance"])
         for label in (label for label in self.shapes if label in credits):
             judged = Mask.union(shape, (Mask.from_box(shape, as_box(box)) for box in earlier.judged.get(label, ())))
             shapes = self.shapes[label]
