@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 from insightseg.cli.commands import accept as command_module
 from insightseg.label_studio.messages import Annotation
 from insightseg.label_studio.unseen import NOTE, as_annotation
+from insightseg.service import posting
 from insightseg_core.errors import InputError
 from tests.server.messages import ELSEWHERE, WANTED, boxes, drawn, scene
 from tests.support.fakes import ORANGE
@@ -15,7 +16,7 @@ def run(*options):
     return CliRunner().invoke(command_module.app, list(map(str, options)), catch_exceptions=False).stdout
 
 
-def test_accepting_marking_editing_and_undoing(team, backend):
+def test_accepting_marking_editing_and_undoing(team, backend, monkeypatch):
     def accept(*options):
         return run("--project", team.project, *options)
 
@@ -55,10 +56,15 @@ def test_accepting_marking_editing_and_undoing(team, backend):
     assert len(memory.origins()) == 5
 
     edited, *_ = accepted.values()
+    (left,) = set(pending) - accepted.keys()
+    (before,) = team.studio.client.task(team.project, left).predictions
+    monkeypatch.setattr(posting, "_SAME_SCORE", 0)
     body = {"result": edited.result + drawn(ELSEWHERE), "lead_time": 3}
     team.studio.call("PATCH", f"/api/annotations/{edited.id}/", json=body)
     backend.rest()
     assert backend.corrections(team.project) == [[]] * 5 + [["missed"]]
+    (after,) = team.studio.client.task(team.project, left).predictions
+    assert after.result == before.result and after.score != before.score
     assert "checked 6 predictions here, of which 1 needed an edit" in accept(*options)
     assert "3 accepted annotations would be removed; 1 kept" in accept("--undo", "--dry-run")
     assert len(made()) == 4
