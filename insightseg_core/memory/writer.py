@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, select, update
@@ -22,7 +22,6 @@ from insightseg_core.memory.records import (
     evidence_digest,
     image_side,
     origin_columns,
-    read_origin,
     read_record,
     wording_id,
     write_lesson,
@@ -80,10 +79,7 @@ class Writer:
             if not stored:
                 self.add(schema.tombstones, key=key)  # so that catching up does not fetch the image again
             return False
-        origin = episode.origin
-        if stored:
-            origin = replace(origin, created=min(origin.first_time, read_origin(stored).first_time))
-        columns = origin_columns(origin)
+        columns = origin_columns(episode.origin)
         images = schema.images.c  # an earlier release may have decoded the file otherwise
         redecoded = self.rows(schema.images, images.digest == episode.image, images.data != episode.pixels)
         if redecoded and image_side(redecoded[0]["data"]) > max(image_side(episode.pixels), WORKING_SIDE):

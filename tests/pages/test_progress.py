@@ -23,9 +23,15 @@ def approved(key, time, label="person", **more):
     return make(key, time, [region(label)], [region(label)], live=True, **more)
 
 
-def section(memory, name):
-    found = lxml.html.fromstring(memory_page(memory, "")).xpath(f"//*[@id='{name}']")
-    return " ".join(" ".join(found[0].itertext()).split()) if found else None
+@pytest.fixture
+def section(engine, memory):
+    """The text of a part of the memory's page."""
+
+    def text_of(name):
+        found = lxml.html.fromstring(memory_page(engine, memory, "")).xpath(f"//*[@id='{name}']")
+        return " ".join(" ".join(found[0].itertext()).split()) if found else None
+
+    return text_of
 
 
 def test_saving_old_work_again_does_not_move_it(memory, tmp_path):
@@ -33,7 +39,7 @@ def test_saving_old_work_again_does_not_move_it(memory, tmp_path):
     before = edits_chart(memory.view())
     assert (before.earliest, before.latest) == (1, 0)
     for later in (10, 20):
-        teach(memory, *(deleted(f"e{n}", later + n, live=True) for n in range(3)))
+        teach(memory, *(deleted(f"e{n}", later + n, live=True, created=n) for n in range(3)))
         assert edits_chart(memory.view()) == before
     export_memory(memory, tmp_path / "memory.zip")
     import_memory(copy := Memory(memory.database, "copy"), tmp_path / "memory.zip")
@@ -45,37 +51,37 @@ def test_work_that_is_learned_late_stands_where_it_was_first_done(memory):
     assert [(bar.time, bar.edits) for bar in edits_chart(memory.view()).bars] == [(1, 1), (5, 0)]
 
 
-def test_images_without_a_prediction_are_kept_apart(memory):
+def test_images_without_a_prediction_are_kept_apart(memory, section):
     teach(memory, *(added(f"file{n}", 10 + n) for n in range(4)))
-    assert "Nobody has corrected" in section(memory, "edits")
-    assert section(memory, "saved") is section(memory, "readiness") is None
+    assert "Nobody has corrected" in section("edits")
+    assert section("saved") is section("readiness") is None
     teach(memory, approved("a", 1), approved("b", 2))
     assert [bar.edits for bar in edits_chart(memory.view()).bars] == [0, 0]
-    assert "4 images labelled without a prediction" in section(memory, "edits")
-    assert "would have left 1.0 edits" in section(memory, "edits")
+    assert "4 images labelled without a prediction" in section("edits")
+    assert "would have left 1.0 edits" in section("edits")
 
 
-def test_work_saved_is_given_in_actions_and_minutes(memory):
+def test_work_saved_is_given_in_actions_and_minutes(memory, section):
     teach(memory, *(approved(f"e{n}", n, seconds=20) for n in range(7)), added("missed", 8, live=True, seconds=9000))
     teach(memory, make("false", 9, [region(), region("car", RIGHT)], [region()], live=True, seconds=20))
-    said = section(memory, "saved")
+    said = section("saved")
     assert "saved 78% of the work The latest 9 images took 2 actions, against 9 by clicks alone" in said
     assert "typically takes 20 s." in said
     teach(memory, *(added(f"by hand {n}", n, seconds=140) for n in range(5)))
-    assert "against 2.3 min without a prediction: about 18 minutes saved on 9 images" in section(memory, "saved")
+    assert "against 2.3 min without a prediction: about 18 minutes saved on 9 images" in section("saved")
 
 
-def test_predictions_that_add_work_are_said_to(memory):
+def test_predictions_that_add_work_are_said_to(memory, section):
     teach(memory, make("a", 1, [region("car", RIGHT)], [region()], live=True))
-    assert "cost 100% more work" in section(memory, "saved")
+    assert "cost 100% more work" in section("saved")
 
 
-def test_readiness_follows_renames_and_exclusions_and_labels_stay_text(memory):
+def test_readiness_follows_renames_and_exclusions_and_labels_stay_text(memory, section):
     teach(memory, *(approved(f"e{n}", n) for n in range(9)), added("missed", 10, live=True))
     teach(memory, approved("car", 11, "car"), deleted("careless", 12, label="car", teacher="bob", live=True))
     Steering(memory).exclude("bob")
     Steering(memory).rename_label("car", "<b>van")
-    said = section(memory, "readiness")
+    said = section("readiness")
     assert "<b>van 100% 1 of 1; likely 3 to 100% 1 of 1 person 90% 9 of 10; likely 55 to 100% 9 of 10" in said
 
 

@@ -9,7 +9,7 @@ from insightseg.service import orders
 from insightseg.service.erasing import purge_image
 from insightseg.service.overview import failed_jobs, projects_of, retry_job, waiting_jobs
 from insightseg_core.memory.steering import Steering
-from tests.server.messages import CONFIG, CREATED, ELSEWHERE, UNWANTED, WANTED, Project, boxes, drawn, only, task
+from tests.server.messages import CONFIG, CREATED, ELSEWHERE, UNWANTED, WANTED, Project, boxes, drawn, only, stamp, task
 from tests.support.fakes import GREEN
 from tests.support.needs import CAPTURED
 from tests.vlm.loopback import Ending
@@ -160,3 +160,13 @@ def test_every_captured_setup_and_event_is_accepted(backend):
     }
     assert statuses.pop("START_TRAINING") == 422  # it needs credentials, and says so
     assert set(statuses.values()) == {200}
+
+
+def test_saving_an_annotation_again_keeps_when_it_was_first_done(backend):
+    result = only(backend.open(PROJECT, task(1))["result"], WANTED)
+    for revision, seconds in ((0, 5), (500, 7)):
+        backend.send(
+            PROJECT.annotated(task(1), result, revision=revision, created_at=stamp(CREATED), lead_time=seconds)
+        )
+    (origin,) = backend.memory().origins().values()
+    assert (origin.live, origin.first_time, origin.time, origin.seconds) == (True, CREATED, CREATED + 600, 7)

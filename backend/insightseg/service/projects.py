@@ -156,6 +156,8 @@ def _next_version(version: str) -> str:
 
 def _lessons_digest(snapshot: Snapshot) -> str:
     """Changes with corrections, adapters and people's decisions, but not when a prediction is only approved."""
-    insights = sorted((i.id, i.state.value, i.label, i.sentence, i.lessons) for i in snapshot.insights)
+    insights = sorted(
+        (i.id, i.state.value, i.label, i.directive, repr(i.written), i.lessons) for i in snapshot.insights
+    )
     corrected = sorted((taught.digest, taught.labels) for taught in snapshot.episodes if taught.insight_of)
     return hashlib.sha256(repr((insights, corrected, *filter(None, [snapshot.adapters_id]))).encode()).hexdigest()

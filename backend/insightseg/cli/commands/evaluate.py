@@ -37,7 +37,7 @@ def evaluate(
         raise InputError("--unattended needs --refine, or nothing would teach")
     evaluating.check_report(out)
     failures = Failures()
-    dataset = read_dataset(images, annotations, failures, complete=complete)
+    dataset = read_dataset(images, annotations, failures, complete=complete, labels=labels)
     policy = dataset.policy(labels, guidelines)
     with workbench(MEMORY_NAME, vlm, refine=refine) as bench:
         examples = distinct(evaluating.sample(dataset.examples, limit, seed), failures)
