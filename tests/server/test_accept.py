@@ -7,9 +7,12 @@ from insightseg.cli.commands import accept as command_module
 from insightseg.label_studio.messages import Annotation
 from insightseg.label_studio.unseen import NOTE, as_annotation
 from insightseg.service import posting
+from insightseg.service.projects import Projects
+from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InputError
+from insightseg_core.pipeline import Engine
 from tests.server.messages import ELSEWHERE, WANTED, boxes, drawn, scene
-from tests.support.fakes import ORANGE
+from tests.support.fakes import ORANGE, SHAPE
 
 
 def run(*options):
@@ -45,6 +48,10 @@ def test_accepting_marking_editing_and_undoing(team, backend, monkeypatch):
     counts = "accepted, 1 left for people at random, 1 too doubtful, 1 skipped or being labelled"
     options = "--max-error", "50%", "--leave", "0.1%"
     assert f"7 unlabelled tasks; 4 would be {counts}" in accept(*options, "--dry-run")
+    monkeypatch.setattr(Projects, "version_holds", lambda *_: False)  # as after a change that no job has followed
+    with monkeypatch.context() as changed:
+        changed.setattr(Engine, "predict", lambda *_: Prediction(SHAPE).with_risk(0))
+        assert "0 accepted, 1 too doubtful, 5 with an outdated prediction" in accept(*options)
     assert made() == {}
     assert f"4 {counts}" in accept(*options)
     assert f"0 {counts}" in accept(*options)

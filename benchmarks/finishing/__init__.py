@@ -1,0 +1,1 @@
+"""What the score is worth, whether the bound of `accept` holds, and whether an order of tasks teaches faster."""
