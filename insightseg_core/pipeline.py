@@ -11,6 +11,7 @@ from functools import partial
 from insightseg_core.agents.adapting import train_adapters
 from insightseg_core.agents.deriving import derive, derive_outdated
 from insightseg_core.agents.local.coverage import GuidelineUse, guideline_uses
+from insightseg_core.agents.local.following import overlapping
 from insightseg_core.agents.local.lessons import draw_lessons
 from insightseg_core.agents.local.prompted import PromptAnswerer
 from insightseg_core.agents.local.rules import mounts
@@ -109,6 +110,7 @@ class Engine:
         first = self._first_pass(picture, policy, recalled, self._worker).resized(picture.working_shape)
         passes = self._refiner.refine(picture, policy, first, recalled)
         allowed = recalled.fit.conventions.overlapping(dict(zip(recalled.policy.labels, policy.labels, strict=True)))
+        allowed |= overlapping(recalled.rules, policy)
         first, best = passes.first.resized(picture.shape), passes.best.without_overlaps(allowed).resized(picture.shape)
         if memory and passes.issue_counts and passes_gate(passes.issue_counts[: passes.best_pass + 1]):
             key = image_key("supervisor-", picture, policy)
@@ -237,7 +239,7 @@ class Engine:
         else:
             prediction = self._local.check(picture, recalled, worker.propose(picture, present, recalled))
         prediction = self._local.follow(picture, recalled, prediction, guidelines=worker is None)
-        arranged = recalled.fit.conventions.arrange(prediction)
+        arranged = recalled.fit.conventions.arrange(prediction, overlapping(recalled.rules, present))
         return arranged.relabelled(dict(zip(present.labels, policy.labels, strict=True)))
 
     def _recall(

@@ -33,8 +33,13 @@ class Change:
         return bool(self.boxes)
 
 
-def preview_retirement(engine: Engine, memory: Memory, insight: Insight) -> list[Change]:
-    """One for each image that was tried, changed or not. Both sides are the local Worker's, without adapters."""
+def preview_retirement(engine: Engine, memory: Memory, insight: Insight) -> list[Change] | None:
+    """One for each image that was tried, changed or not. Both sides are the local Worker's, without adapters.
+
+    None while episodes wait to be derived anew, since predictions do without those.
+    """
+    if memory.outdated(engine.perception.encoder):
+        return None
     episodes = list(filter(None, map(memory.episode, _recent(memory.view(), insight))))
     changes = []
     for policy in dict.fromkeys(episode.policy for episode in episodes):

@@ -135,7 +135,9 @@ class WrittenRule:
         return self.previous_label or self.label
 
     def renamed(self, present: Callable[[str], str]) -> WrittenRule:
+        """What a rule finds is a detector's class, even if a label has that name."""
         other, previous, thing = (it and present(it) for it in (self.limits.other, self.previous_label, self.thing))
+        thing = self.thing if self.kind is CorrectionKind.MISSED else thing
         return WrittenRule(self.kind, present(self.label), replace(self.limits, other=other), previous, thing)
 
     def check(self, *, taught: bool = False) -> None:
@@ -153,8 +155,8 @@ class WrittenRule:
             raise InputError("a rule that relabels, and no other, names a second label")
         if self.previous_label and label_key(self.previous_label) == label_key(self.label):
             raise InputError(f"the regions are labelled {self.label} already")
-        if self.kind is CorrectionKind.FALSE and not self.limits:
-            raise InputError(f"give at least one limit, or every {self.label} region would be left out")
+        if not self.limits and (self.kind is CorrectionKind.FALSE or (taught and not self.thing)):
+            raise InputError(f"give at least one limit, or it would act on every {self.subject} region")
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "limits": self.limits.to_json()}

@@ -12,12 +12,12 @@ _PLACES = {
 }
 _UNLIMITED = {
     CorrectionKind.MISSED: "Find the {label} regions that the detector misses.",
-    CorrectionKind.FALSE: "Do not label false finds, like those in the pictures, as {label}.",
+    CorrectionKind.FALSE: "Do not label as {label} false finds like those in the pictures.",
     CorrectionKind.RELABELLED: "Tell {label} from {previous}, as the pictures show.",
     CorrectionKind.PART_ADDED: "Complete {label} masks that stop short.",
     CorrectionKind.PART_ERASED: "Trim {label} masks that spill over.",
     CorrectionKind.SPLIT: "Give each of several touching objects its own {label} region.",
-    CorrectionKind.MERGED: "Keep touching pieces together in one {label} region.",
+    CorrectionKind.MERGED: "Draw touching objects or pieces as one {label} region.",
 }
 
 

@@ -134,7 +134,7 @@ class Extents(Table):
 class Role(IntEnum):
     SERVED = 0
     SUBMITTED = 1
-    UNJUDGED = 2  # served in an ignored area
+    UNJUDGED = 2  # served in an ignored area, or suppressed
     DETECTED = 3
     PART = 4  # that was added or erased
 
@@ -148,6 +148,8 @@ class Boxes(Table):
     """A label; for DETECTED, an index into `Inventory.classes`."""
     xyxy: Floats
     """As shares of the image's sides."""
+    served_under: Ints
+    """For a submitted region, the hash of the first insight that the served one there named; or 0."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from insightseg_core.data.images import WORKING_SIDE, Picture
 from insightseg_core.data.masks import Box, Mask
 from insightseg_core.data.regions import Layout, Region
 from insightseg_core.data.traits import as_shares
-from insightseg_core.learning.evidence import Boxes, Inventory, Role
+from insightseg_core.learning.evidence import Boxes, Inventory, Role, name_hash
 from insightseg_core.models.objects import Objects, is_asked
 from insightseg_core.models.perception import Perception
 
@@ -58,10 +58,16 @@ def take_inventory(perception: Perception, episode: Episode) -> Inventory:
         if edit.kind in PART_KINDS:
             corrected[index, 1] = len(rows)
             rows.append((Role.PART, labels.index(edit.label), edit.mask.xyxy))
+    rows += [(Role.UNJUDGED, labels.index(it.label), it.xyxy) for it in episode.served.suppressed if it.label in labels]
     seen = zip(objects.names, objects.xyxy.tolist(), strict=True)
     rows += [(Role.DETECTED, classes.index(name), tuple(box)) for name, box in seen if name in classes]
     roles, names = (np.array([row[column] for row in rows], np.int32) for column in (0, 1))
-    boxes = Boxes(roles, names, as_shares(stack(row[2] for row in rows), shape))
+    under = np.zeros(len(rows), np.int64)
+    for region in episode.submitted:
+        served = (it for it in layouts[Role.SERVED].near(region.mask) if it.label == region.label and it.insights)
+        if found := next((it for it in served if 2 * it.mask.overlap(region.mask) >= region.mask.area), None):
+            under[row_of[Role.SUBMITTED, id(region)]] = name_hash(found.insights[0])
+    boxes = Boxes(roles, names, as_shares(stack(row[2] for row in rows), shape), under)
     return Inventory(boxes, corrected, np.array(trained), np.frombuffer("\n".join([*classes, ""]).encode(), np.uint8))
 
 

@@ -60,7 +60,7 @@ def read_regions(arrays: Arrays) -> RegionEvidence:
     if "kind" in arrays:
         candidates = _read_table(evidence.Candidates, arrays, features=_read_table(evidence.Features, arrays))
     inventory = None
-    if "box_role" in arrays:
+    if "box_shapers" in arrays:
         inventory = _read_table(evidence.Inventory, arrays, boxes=_read_table(evidence.Boxes, arrays))
     return RegionEvidence(
         _read_table(evidence.Causes, arrays),

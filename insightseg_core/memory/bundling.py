@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-from insightseg_core.data.corrections import REGROUPINGS, CorrectionKind
+from insightseg_core.data.corrections import PART_KINDS, REGROUPINGS, CorrectionKind
 from insightseg_core.data.policy import label_key
 from insightseg_core.learning.sources import ADDS
 from insightseg_core.memory.causes import Cause
@@ -12,6 +12,7 @@ from insightseg_core.memory.grouping import Group
 
 MOST_INSIGHTS = 4  # for a label, of those that are locally worded and that nobody has decided on
 _LEAST_IMAGES, _LEAST_SHARE = 3, 0.2  # for a cause to stand alone; the share is of its kind's lessons
+_OPPOSITES = ({*PART_KINDS}, {*REGROUPINGS})
 
 _Bundle = list[Decided]
 
@@ -41,18 +42,22 @@ def bundle(
 def _fewer(bundles: list[_Bundle], has_trait: Callable[[Decided], bool]) -> list[_Bundle]:
     """The bundles of one label and treatment. From the smallest on, one that cannot stand alone joins another.
 
-    Unwanted things can be told apart by their pictures. Wanted ones all look like the label, and need a trait.
+    Unwanted things can be told apart by their pictures. Wanted ones all look like the label, and need a trait. So do
+    added and erased parts, which would otherwise read as opposites.
     """
     for own in sorted(bundles, key=_size):
         kind, steered_as_one = _kind(own), own[0].text or own[0].rule
         mates = [it for it in bundles if it is not own and family(_kind(it)) == family(kind)]
-        same = [it for it in mates if _kind(it) is kind or {_kind(it), kind} <= {*REGROUPINGS}]
+        same = [it for it in mates if _kind(it) is kind or {_kind(it), kind} in _OPPOSITES]
         if not (same or (mates and steered_as_one)):
             continue
         images = len({lesson.origin.key for cause in own for lesson in cause.lessons})
         large = images >= _LEAST_IMAGES and _size(own) >= _LEAST_SHARE * sum(map(_size, (own, *same)))
-        nameless = kind is CorrectionKind.MISSED and not any(has_trait(joined(it)) for it in (own, *same))
-        if steered_as_one or not large or nameless or kind in REGROUPINGS:
+        if kind in PART_KINDS:
+            alone = any(has_trait(joined(it)) for it in (own, *same))
+        else:
+            alone = large and (kind is not CorrectionKind.MISSED or any(has_trait(joined(it)) for it in (own, *same)))
+        if steered_as_one or not alone or kind in REGROUPINGS:
             max(same or mates, key=_size).extend(own)
             bundles = [it for it in bundles if it is not own]
     while len(bundles) > MOST_INSIGHTS:

@@ -12,8 +12,9 @@ import numpy as np
 from insightseg_core.data.insights import CountedEpisode
 from insightseg_core.data.policy import label_key
 from insightseg_core.data.traits import Flags, Traits, measure
-from insightseg_core.learning.evidence import Inventory, RegionEvidence, Role
+from insightseg_core.learning.evidence import Inventory, RegionEvidence, Role, name_hash
 from insightseg_core.learning.table import Ints
+from insightseg_core.memory.grouping import Group
 from insightseg_core.memory.records import LessonSummary
 
 MOST_EPISODES = 200
@@ -53,6 +54,13 @@ class Cases:
                     start + np.flatnonzero((self.row[start:end, None] == inventory.corrected[own, column]).any(1))
                 ] = 1
         return flags
+
+    def found_by(self, groups: Iterable[Group]) -> Flags:
+        """The submitted regions that were served because of some lessons."""
+        under = np.concatenate([inventory.boxes.served_under for _, inventory in self.episodes])
+        starts = np.cumsum([0, *(len(inventory.boxes) for _, inventory in self.episodes)])
+        hashes = [name_hash(wording) for group in groups for wording in group.wordings]
+        return np.isin(under[starts[self.episode] + self.row], hashes)
 
     def images(self, rows: Flags) -> int:
         return len(np.unique(self.episode[rows]))

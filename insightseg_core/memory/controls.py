@@ -57,6 +57,11 @@ class Controls:
                 names = tuple(rename.new if key == old else name for key, name in zip(keys, names, strict=True))
         return names
 
+    def renamed_since(self, label: str, time: float) -> str:
+        for rename in self.renames:
+            label = rename.new if rename.time > time and label_key(rename.old) == label_key(label) else label
+        return label
+
     def former_names(self, label: str) -> list[str]:
         """What a label was called before, latest first."""
         names = [label]
@@ -99,18 +104,25 @@ class Override:
     time: float = 0.0
     """Of the newest episode then. What overruled a restored insight up to this time is forgiven."""
     rule: WrittenRule | None = None
+    made: float | None = None
+    """By the clock, which says what renames came after its rule. Like the two below, it is not in format 1."""
+    spared: tuple[str, ...] | None = None
+    """The wordings of its labels' other insights then. Any further wording of its cause is covered too."""
+    kept: int | None = None
+    """For `merge`, how many of the wordings are those of the insight that the others are folded into."""
 
     def __post_init__(self) -> None:
         if self.action in ("add", "propose") and not (self.rule and self.wordings):
             raise ValueError("a new rule is missing")
         if self.rule:
-            self.rule.check(taught=self.action == "write")
+            self.rule.check(taught=self.action == "write" and bool(self.rule.limits))
 
     def to_json(self) -> dict[str, Any]:
-        decision = {"action": self.action, "wordings": self.wordings, "text": self.text, "time": self.time}
-        return decision | ({"rule": self.rule.to_json()} if self.rule else {})
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return given | ({"rule": self.rule.to_json()} if self.rule else {})
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Override:
-        rule = WrittenRule.from_json(data["rule"]) if "rule" in data else None
-        return cls(data["action"], tuple(data["wordings"]), data["text"], data["time"], rule)
+        own: dict[str, Any] = {name: tuple(data[name]) for name in ("wordings", "spared") if name in data}
+        own |= {"rule": WrittenRule.from_json(data["rule"])} if "rule" in data else {}
+        return cls(**data | own)

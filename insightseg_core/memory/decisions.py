@@ -22,13 +22,20 @@ class Decided:
     text: str = ""
     rule: WrittenRule | None = None
     guideline: str = ""
-    """That a proposed rule stands for."""
-    merged: bool = False
+    """That its rule stands for."""
+    kept: Sequence[Group] = ()
+    """If others were merged into it, the groups that it had before."""
     retired: bool = False
     approved: bool = False
     restored_at: float = -math.inf
+    written_at: float = -math.inf
+    """When it got its rule. Like `restored_at`, this is the time of the newest episode then."""
     deferred: bool = False
     """It was pending when approval was switched off, so switching that on again does not approve it."""
+
+    @property
+    def merged(self) -> bool:
+        return bool(self.kept)
 
     @property
     def treatment(self) -> tuple[Hashable, ...]:
@@ -80,30 +87,36 @@ def decide(
     """`group_of` gives the group that each wording belongs to now. An override of no present wording lies dormant.
 
     `alike` gives the groups that say the same as a wording which is gone. Those that began after a decision had joined
-    its insight and were held together by that wording, so the decision holds for each. So it does for the later groups
-    of a cause.
+    its insight and were held together by that wording, so the decision holds for each. So it does for further
+    groups of its cause.
     """
     own = {group: Decided([group]) for grouping in groupings for group in grouping.groups}
     owner = dict(own)
     for override in overrides:
         named = [group_of[name] for name in override.wordings if name in group_of]
         named += [g for name in override.wordings for g in alike.get(name, ()) if g.first.origin.time > override.time]
-        named += _later_groups(named, override.time, cause_of)
+        named += _further_groups(named, override, cause_of)
         targets = list(dict.fromkeys(owner[group] for group in named))
+        if override.action == "merge" and len(targets) > 1:
+            first = [group_of[name] for name in override.wordings[: override.kept or 0] if name in group_of]
+            first += _further_groups(
+                first, replace(override, spared=override.wordings + (override.spared or ())), cause_of
+            )
+            targets[0].kept = targets[0].kept or first or list(targets[0].groups)
         for target in targets:
             match override.action:
                 case "merge":
                     if target is not targets[0] and target.main.label == targets[0].main.label:
                         targets[0].groups += target.groups
-                        targets[0].merged = True
                         owner |= dict.fromkeys(target.groups, targets[0])
                         del target.groups[1:]
                 case "split":
                     for group in target.groups:
-                        owner[group], own[group].merged = own[group], False
+                        owner[group], own[group].kept = own[group], ()
                     del target.groups[1:]
                 case "edit" | "write":
-                    _change(target, override, controls)
+                    for decided in {target, *(own[group] for group in target.kept)}:
+                        _change(decided, override, controls)
                 case _:
                     for group in target.groups:  # each keeps a state of its own, for after a split
                         _change(own[group], override, controls)
@@ -121,28 +134,35 @@ def written_rules(controls: Controls, overrides: Sequence[Override]) -> dict[str
     return rules
 
 
-def _later_groups(named: Sequence[Group], time: float, cause_of: Mapping[Group, Hashable]) -> list[Group]:
-    """Those that began after a decision, of the causes whose lessons it was mostly about."""
-    chosen, balance = set(named), dict.fromkeys((cause_of[group] for group in named if group in cause_of), 0)
+def _further_groups(named: Sequence[Group], override: Override, cause_of: Mapping[Group, Hashable]) -> list[Group]:
+    """Those that nobody had seen at a decision, of the causes whose lessons it was mostly about."""
+    chosen, spared = set(named), set(override.spared or ())
+    balance, unseen = dict.fromkeys((cause_of[group] for group in named if group in cause_of), 0), []
     for group, cause in cause_of.items() if balance else ():
-        if cause in balance and (group in chosen or group.first.origin.time <= time):
-            earlier = max(sum(lesson.origin.time <= time for lesson in group.lessons), 1)
-            balance[cause] += earlier if group in chosen else -earlier
-    return [group for group, cause in cause_of.items() if balance.get(cause, 0) > 0 and group.first.origin.time > time]
+        if cause in balance:
+            earlier = sum(lesson.origin.time <= override.time for lesson in group.lessons)
+            if group in chosen:
+                balance[cause] += max(earlier, 1)
+            elif earlier if override.spared is None else not spared.isdisjoint(group.wordings):
+                balance[cause] -= earlier
+            else:
+                unseen.append(group)
+    return [group for group in unseen if balance[cause_of[group]] > 0]
 
 
 def _change(decided: Decided, override: Override, controls: Controls) -> None:
-    rule = override.rule and override.rule.renamed(lambda name: controls.present_names([name], override.time)[0])
+    rule = override.rule and override.rule.renamed(lambda name: controls.renamed_since(name, override.made or 0))
     match override.action:
         case "edit":
             decided.text = override.text
         case "write":
-            decided.rule, decided.text, decided.restored_at = rule, "", override.time
+            decided.rule, decided.written_at = rule, override.time if rule else -math.inf
+            decided.guideline = (override.text or decided.guideline) if rule else ""
         case "add":
             decided.rule, decided.guideline = rule, override.text or decided.guideline
             decided.retired, decided.approved, decided.restored_at = False, True, override.time
         case "propose":
-            decided.rule = decided.rule or rule
+            decided.rule, decided.written_at = decided.rule or rule, max(decided.written_at, override.time)
         case "retire":
             decided.retired = True
         case "approve":

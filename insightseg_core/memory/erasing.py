@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from sqlalchemy import ColumnElement, update
@@ -15,7 +15,8 @@ from insightseg_core.memory.writer import Writer
 
 def purge_images(writer: Writer, view: MemoryView, images: Collection[str]) -> int:
     """Remove the episodes of images, given by digest, and refuse them from now on. Gives the number of episodes."""
-    _hand_on_decisions(writer, view, images)
+    gone = {row["id"] for row in writer.rows(schema.wordings) if row["image"] in images}
+    hand_on_decisions(writer, view, {it.origin.key for it in view.records if it.image in images}, purged=gone)
     count = 0
     for image in images:
         for row in writer.rows(schema.episodes, schema.episodes.c.image == image):
@@ -41,22 +42,32 @@ def _forget_replies(writer: Writer, which: ColumnElement[bool]) -> None:
     writer.connection.execute(update(schema.vlm_usage).where(which).values(reply=None, task=""))
 
 
-def _hand_on_decisions(writer: Writer, view: MemoryView, images: Collection[str]) -> None:
-    """A decision names the wordings that its insight had then. Let it also name those that will outlast them."""
-    staying = {lesson.wording.id for it in view.records if it.image not in images for lesson in it.lessons}
-    going = {lesson.wording.id for it in view.records if it.image in images for lesson in it.lessons}
-    going |= {row["id"] for row in writer.rows(schema.wordings) if row["image"] in images}
-    going -= staying
+def hand_on_decisions(
+    writer: Writer, view: MemoryView, keys: Collection[str], purged: Collection[str] | None = None
+) -> None:
+    """A decision names the wordings that its insight had then. Let it also name those that outlast some episodes.
+
+    For a purge, `purged` has the wordings that were kept from earlier episodes of those images.
+    """
+    staying = {lesson.wording.id for it in view.records if it.origin.key not in keys for lesson in it.lessons}
+    going = {lesson.wording.id for it in view.records if it.origin.key in keys for lesson in it.lessons}
+    going = going.union(purged or ()) - staying
     successors = {name: _successors(view, name, staying) for name in going}
     for row in writer.rows(schema.overrides):
         override = Override.from_json(row["override"])
         if going.isdisjoint(override.wordings):
             continue
-        wordings = dict.fromkeys(each for name in override.wordings for each in (name, *successors.get(name, ())))
+        wordings = _handed_on(override.wordings, successors)
         writer.remove(schema.overrides, schema.overrides.c.position == row["position"])
-        if not (override.text and going.issuperset(wordings)):  # a sentence about these images alone may describe them
-            handed_on = replace(override, wordings=tuple(wordings))
+        describes_them = override.action == "edit" and override.text and going.issuperset(wordings)
+        if purged is None or not describes_them:
+            kept = override.kept and len(_handed_on(override.wordings[: override.kept], successors))
+            handed_on = replace(override, wordings=wordings, kept=kept)
             writer.add(schema.overrides, position=row["position"], override=handed_on.to_json())
+
+
+def _handed_on(wordings: Sequence[str], successors: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each for name in wordings for each in (name, *successors.get(name, ()))))
 
 
 def _successors(view: MemoryView, wording: str, staying: Collection[str]) -> list[str]:

@@ -6,13 +6,15 @@ Each fold remembers how far it got. New lessons nearly always come last, and the
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.insights import Anchor
+from insightseg_core.data.policy import label_key
+from insightseg_core.data.rules import WrittenRule
 from insightseg_core.memory.records import LessonSummary, Wording
 from insightseg_core.models.catalogue import text_version, thresholds_for
 
@@ -106,3 +108,10 @@ class Admission:
             self._anchors.append(Anchor(lesson.id, lesson.patch_vector, lesson.image_vector))
         self._seen = lessons
         return tuple(self._anchors)
+
+
+def lessons_like(groupings: Iterable[Grouping], rule: WrittenRule) -> Sequence[LessonSummary]:
+    """All lessons that made the kind of correction which a rule makes."""
+    subject = rule.kind, label_key(rule.label), label_key(rule.previous_label or "")
+    same = (it for it in groupings if (it.kind, label_key(it.label), label_key(it.previous_label or "")) == subject)
+    return next((grouping.lessons for grouping in same), ())

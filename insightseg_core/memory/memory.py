@@ -14,6 +14,7 @@ from insightseg_core.errors import InputError
 from insightseg_core.memory import records, schema
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.database import Database
+from insightseg_core.memory.erasing import hand_on_decisions
 from insightseg_core.memory.evidence_cache import EvidenceCache
 from insightseg_core.memory.model import Learned, Snapshot
 from insightseg_core.memory.replica import Replica
@@ -95,7 +96,10 @@ class Memory:
 
     def retract(self, key: str, *, tombstone: bool = True) -> None:
         """Forget an episode and all it taught. A tombstone refuses the key from now on, even if it has yet to come."""
+        view = self.view() if self._has_decisions() else None
         with writing(self.database, self.name) as writer:
+            if view:
+                hand_on_decisions(writer, view, {key})
             if tombstone:
                 writer.bury(key)
             elif stored := writer.stored(key):
@@ -165,6 +169,10 @@ class Memory:
         found = exists().where(schema.purged.c.memory == self.name, schema.purged.c.digest == image_digest)
         with self.database.read() as connection:
             return bool(connection.scalar(select(found)))
+
+    def _has_decisions(self) -> bool:
+        with self.database.read() as connection:
+            return bool(connection.scalar(select(exists().where(schema.overrides.c.memory == self.name))))
 
     def _keys(self, condition: ColumnElement[bool]) -> list[str]:
         query = select(_episodes.time, _episodes.key).where(_episodes.memory == self.name, condition)

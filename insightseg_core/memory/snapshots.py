@@ -16,7 +16,7 @@ from insightseg_core.memory.adapters import LEAST_EPISODES, by_people
 from insightseg_core.memory.bundling import bundle
 from insightseg_core.memory.causes import find_causes
 from insightseg_core.memory.controls import Controls
-from insightseg_core.memory.decisions import Decided, age, decide, joined, written_rules
+from insightseg_core.memory.decisions import Decided, age, decide, written_rules
 from insightseg_core.memory.describing import Describer, Description
 from insightseg_core.memory.evidence_cache import EvidenceCache
 from insightseg_core.memory.grouping import Admission, Group, Grouping
@@ -24,7 +24,7 @@ from insightseg_core.memory.model import Snapshot
 from insightseg_core.memory.ranking import not_outranked
 from insightseg_core.memory.records import ID_LENGTH, EpisodeSummary, LessonSummary, Wording, fingerprint
 from insightseg_core.memory.replica import Replica
-from insightseg_core.memory.states import Firings, fates_of, find_contradicted, firings_of, state_of, with_insights
+from insightseg_core.memory.states import Firings, StateJudge, aliases_of, fates_of, firings_of, with_insights
 from insightseg_core.models.catalogue import image_version
 
 _Subject = tuple[CorrectionKind, str, str]  # with the keys of the label and the previous label
@@ -45,7 +45,7 @@ class MemoryView:
     firings: Mapping[str, Firings]
     """Like `decided` and `lessons`, by insight id."""
     heirs: Mapping[str, Sequence[Group]]
-    """For each wording that lessons have or had, the groups in which it lives on."""
+    """For each wording that lessons have or had, the groups in which it lives on: those of its cause."""
     adapters_due: bool
 
 
@@ -79,18 +79,19 @@ class Builder:
         group_of, alike = self._locate(replica.wordings.values(), controls)
         cause_of = find_causes(self._groupings.values(), episodes, self._evidence.regions)
         found = decide(self._groupings.values(), controls, replica.overrides, group_of, alike, cause_of)
-        describer = Describer(episodes, self._evidence.regions)
-        bundles = bundle(found, cause_of, lambda cause: bool(describer.describe(cause).limits))
-        states = self._states(bundles, group_of, counted, episodes, controls)
+        describer = Describer(episodes, self._evidence.regions, self._groupings.values())
+        bundles = bundle(found, cause_of, lambda cause: describer.describe(cause).specific)
+        judge = StateJudge(counted, episodes, self._evidence.regions, self._groupings.values())
+        states = judge.of_bundles(bundles, group_of, needs_approval=controls.require_approval)
         rules = written_rules(controls, replica.overrides)
         decided = {it.groups[0].first.wording.id: it for it in sorted(states, key=lambda it: age(it.groups[0].first))}
-        aliases = _aliases(decided, group_of) | {name: name for name in rules}
+        aliases = aliases_of(decided, group_of) | {name: name for name in rules}
         decided |= rules
         fates, episodes = fates_of(counted, aliases), with_insights(episodes, decided)
-        states |= {rule: state_of(rule, fates[name], needs_approval=True) for name, rule in rules.items()}
+        states |= {rule: judge.state(rule, fates[name], needs_approval=True) for name, rule in rules.items()}
         lessons = {name: each.lessons for name, each in decided.items()}
         firings = {name: firings_of(each, fates[name]) for name, each in decided.items()}
-        described = self._describe(decided, states, describer)
+        described = describer.describe_all(decided, states)
         self._admissions = {name: self._admissions.get(name) or Admission() for name in decided}
         insights = tuple(
             self._insight(name, each, states[each], described[name], lessons[name], firings[name], version)
@@ -104,7 +105,8 @@ class Builder:
             digest = fingerprint(digest, stored.id)[: len(digest)]
             snapshot = replace(snapshot, digest=digest, adapters=stored.adapters, adapters_id=stored.id)
         due = stored.basis.is_behind(snapshot) if stored else len(by_people(snapshot)) >= LEAST_EPISODES
-        heirs = {wording: alike.get(wording) or [group] for wording, group in group_of.items()}
+        causes = {group: cause.groups for own in bundles for cause in own if not cause.merged for group in cause.groups}
+        heirs = {wording: alike.get(wording) or causes.get(group, [group]) for wording, group in group_of.items()}
         return MemoryView(snapshot, controls, records, counted, decided, lessons, firings, heirs, due)
 
     def _regroup(self, counted: Sequence[EpisodeSummary], labels: Mapping[EpisodeSummary, tuple[str, ...]]) -> None:
@@ -147,51 +149,6 @@ class Builder:
                 group_of[wording.id] = heir
         return group_of, alike
 
-    def _states(
-        self,
-        bundles: Sequence[Sequence[Decided]],
-        group_of: Mapping[str, Group],
-        counted: Sequence[EpisodeSummary],
-        episodes: Sequence[CountedEpisode],
-        controls: Controls,
-    ) -> dict[Decided, InsightState]:
-        """The learned insights. Each cause goes stale by itself, and then leaves its bundle."""
-        causes = [cause for own in bundles for cause in own]
-        opposed = find_contradicted(causes, episodes, self._evidence.regions)
-        fates = fates_of(counted, _aliases({str(n): joined(own) for n, own in enumerate(bundles)}, group_of))
-        states: dict[Decided, InsightState] = {}
-        for number, own in enumerate(bundles):
-            by_state = defaultdict(list)
-            for cause in own:
-                state = state_of(
-                    cause, fates[str(number)], needs_approval=controls.require_approval, shared=len(own) > 1
-                )
-                by_state[InsightState.STALE if state is InsightState.ACTIVE and cause in opposed else state].append(
-                    cause
-                )
-            states |= {joined(alike): state for state, alike in by_state.items()}
-        return states
-
-    def _describe(
-        self, decided: Mapping[str, Decided], states: Mapping[Decided, InsightState], describer: Describer
-    ) -> dict[str, Description]:
-        """A trait that marks both what annotators add and what they delete tells a reader nothing, and is not named."""
-        described = {}
-        for name, each in decided.items():
-            if each.groups:
-                described[name] = describer.describe(each)
-            elif rule := each.rule:
-                same = self._groupings.get((rule.kind, _key(rule.label), _key(rule.previous_label or "")))
-                described[name] = describer.describe_rule(rule, same.lessons if same else (), math.inf)
-        naming = defaultdict(list)
-        for name, each in decided.items():
-            if (limits := described[name].limits) and not each.rule and states[each] is InsightState.ACTIVE:
-                sizeless = replace(limits, smaller_than=limits.smaller_than and 1, larger_than=limits.larger_than and 1)
-                naming[each.main.label, sizeless].append(name)
-        for names in (names for names in naming.values() if len({decided[name].main.kind for name in names}) > 1):
-            described |= {name: describer.describe(decided[name], with_trait=False) for name in names}
-        return described
-
     def _insight(
         self,
         name: str,
@@ -228,11 +185,6 @@ class Builder:
             written=decided.rule,
             also=tuple((it.kind, it.previous_label) for it in groupings[1:]),
         )
-
-
-def _aliases(decided: Mapping[str, Decided], group_of: Mapping[str, Group]) -> dict[str, str]:
-    name_of = {group: name for name, each in decided.items() for group in each.groups}
-    return {wording: name_of[group] for wording, group in group_of.items()}
 
 
 def _quoted_rule(lessons: Sequence[LessonSummary]) -> str:

@@ -73,10 +73,12 @@ class Steering:
             raise LimitError(f"a memory has at most {MAX_RULES} written rules; change one that is retired instead")
         name = written.get(rule) or fingerprint(rule.to_json(), len(written))[:ID_LENGTH]
         with writing(self.memory.database, self.memory.name) as writer:
-            writer.add_override(Override("propose" if proposed else "add", (name,), guideline, _newest(view), rule))
+            writer.add_override(
+                Override("propose" if proposed else "add", (name,), guideline, _newest(view), rule, time.time())
+            )
         return name
 
-    def rewrite(self, name: str, rule: WrittenRule | None) -> None:
+    def rewrite(self, name: str, rule: WrittenRule | None, guideline: str = "") -> None:
         """Change a written rule, or hold a learned insight to a rule's limits. None leaves it to its evidence again."""
         insight = find_insight(self.memory.view(), name)
         if not can_limit(insight):
@@ -89,7 +91,7 @@ class Steering:
                 raise InputError(f"only the limits of learned insight {insight.id} can change; add a rule instead")
         if rule:
             rule.check(taught=insight.lessons > 0)
-        self._override("write", [name], rule=rule)
+        self._override("write", [name], guideline[:MAX_SENTENCE], rule)
 
     def merge(self, target: str, others: Sequence[str]) -> None:
         """Fold insights into `target`, which keeps its id, sentence and state."""
@@ -209,9 +211,13 @@ class Steering:
 
     def _override(self, action: Action, names: Sequence[str], text: str = "", rule: WrittenRule | None = None) -> None:
         view = self.memory.view()
-        if wordings := _wordings(view, [find_insight(view, name) for name in names]):
+        if chosen := [find_insight(view, name) for name in names]:
+            labels = {insight.label for insight in chosen}
+            spared = _wordings(view, [it for it in view.snapshot.insights if it.label in labels and it not in chosen])
+            kept = len(_wordings(view, chosen[:1])) if action == "merge" else None
+            override = Override(action, _wordings(view, chosen), text, _newest(view), rule, time.time(), spared, kept)
             with writing(self.memory.database, self.memory.name) as writer:
-                writer.add_override(Override(action, wordings, text, _newest(view), rule))
+                writer.add_override(override)
 
 
 def _newest(view: MemoryView) -> float:

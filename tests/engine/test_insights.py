@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from insightseg_core.agents.deriving import derive
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Origin, Submission
@@ -126,3 +128,63 @@ def test_every_kind_of_correction_makes_four_insights_at_most(engine, memory):
     del kinds[CorrectionKind.BOUNDARY]
     insights = memory.snapshot().insights
     assert (len(kinds), len(insights), sum(it.lessons for it in insights)) == (6, 4, kinds.total())
+
+
+@pytest.mark.parametrize("how", ["paused", "older", "purged", "retracted"])
+def test_a_retirement_holds_however_the_other_lessons_of_its_cause_come_and_go(engine, memory, how):
+    steering = Steering(memory)
+    delete_passers_by(engine, memory, (20, 21), PASSERS_BY[:1])
+    if how == "paused":
+        steering.pause(True)
+        delete_passers_by(engine, memory, range(22, 25), PASSERS_BY[1:])
+    steering.retire(memory.snapshot().insights[0].id)
+    steering.pause(False)
+    delete_passers_by(engine, memory, range(3) if how == "older" else range(30, 33), PASSERS_BY[1:])
+    for record in [it for it in memory.view().records if it.origin.time in (20, 21)]:
+        if how == "purged":
+            steering.purge(record.image)
+        elif how == "retracted":
+            memory.retract(record.origin.key)
+    assert [it.state for it in memory.snapshot().insights] == [InsightState.RETIRED]
+
+
+def test_a_split_gives_back_the_two_insights_that_were_merged(engine, memory):
+    delete_passers_by(engine, memory, range(8))
+    for time in range(8, 14):
+        learn(engine, memory, time, [(RED, SUBJECT), (RED, (96, 30, 128, 60)), (YELLOW, (104, 50, 120, 70))], [SUBJECT])
+    steering, (first, second) = Steering(memory), memory.snapshot().insights
+    steering.merge(first.id, [second.id])
+    steering.edit(first.id, "Only the subject.")
+    steering.split(first.id)
+    assert [(it.lessons, it.text) for it in memory.snapshot().insights] == [(8, "Only the subject."), (6, second.text)]
+
+
+def serve_and_submit(engine, memory, time, scene, wanted):
+    image, regions = picture(*scene, seed=time), tuple(region("Person", box) for box in wanted)
+    served = engine.predict(image, PEOPLE, memory)
+    engine.learn(Submission(Origin(f"e{time}", time), image, PEOPLE, regions, served), memory)
+
+
+def test_overruling_a_small_cause_leaves_the_large_one_that_it_is_shown_with(engine, memory):
+    carrier = (96, 30, 128, 60)
+    scene = [(RED, SUBJECT), (RED, carrier), (YELLOW, (104, 50, 120, 70))]
+    delete_passers_by(engine, memory, range(10))
+    for time in (10, 11):
+        learn(engine, memory, time, scene, [SUBJECT])
+    assert [it.lessons for it in memory.snapshot().insights] == [12]
+    for time in range(12, 15):
+        serve_and_submit(engine, memory, time, scene, [SUBJECT, carrier])
+    deleting = [(it.lessons, it.state.value) for it in memory.snapshot().insights if it.kind is CorrectionKind.FALSE]
+    assert deleting == [(10, "active"), (2, "stale")]
+
+
+def test_an_insight_keeps_its_trait_when_it_has_begun_to_work(engine, memory):
+    scene, wanted = [(RED, SUBJECT), (ORANGE, PASSERS_BY[1])], [SUBJECT, PASSERS_BY[1]]
+    for time in range(8):
+        learn(engine, memory, time, scene, wanted)
+    (before,) = memory.snapshot().insights
+    for time in range(8, 16):
+        serve_and_submit(engine, memory, time, scene, wanted)
+    (after,) = memory.snapshot().insights
+    assert after.text == before.text == "Find Person regions that are not the largest in the image."
+    assert after.support == "Added by hand, or accepted from it, 16 of 16 such regions, and 0 of the other 16."

@@ -125,10 +125,10 @@ def test_a_proposed_rule_waits_even_when_approval_is_switched_on_later(engine, m
     Steering(memory).require_approval(True)
     policy = parse_policy(["Person"], "- Only the subject.\n- Be exact.")
     assert left_out(engine, memory) == set()
-    assert [use.status for use in engine.guideline_uses(policy, memory)] == ["not used", "not used"]
+    assert [use.status for use in engine.guideline_uses(policy, memory)] == ["not followed", "not followed"]
     Steering(memory).approve(name)
     assert left_out(engine, memory) == {SMALL, AT_EDGE}
-    assert [use.status for use in engine.guideline_uses(policy, memory)] == ["followed", "not used"]
+    assert [use.status for use in engine.guideline_uses(policy, memory)] == ["followed", "not followed"]
 
 
 def test_a_suppression_names_the_rule_beside_the_lessons_when_each_would_do(engine, memory):
@@ -170,3 +170,33 @@ def test_a_correction_outranks_a_guideline_for_its_look_alikes(engine, memory, m
     (kept,) = engine.predict(scene(PINK, 2), policy, memory).regions
     assert kept.insights == (memory.snapshot().insights[0].id,)
     assert not engine.predict(scene(RED, 3), policy, memory).regions
+
+
+def test_a_rule_goes_stale_when_files_that_are_learned_later_do_the_opposite(engine, memory):
+    Steering(memory).add(rule(beyond_largest=1))
+    for seed in range(1, 4):
+        assert memory.snapshot().written_rules
+        image, wanted = (
+            picture((RED, LARGE), (RED, SMALL), seed=seed),
+            (region("Person", LARGE), region("Person", SMALL)),
+        )
+        engine.learn(Submission(Origin(str(seed), seed), image, POLICY, wanted), memory)
+    assert [it.state for it in memory.snapshot().insights] == [InsightState.STALE]
+
+
+def test_only_later_renames_move_a_rule_and_none_moves_a_class(engine, memory):
+    engine.learn(Submission(Origin("a", 1), picture((RED, LARGE)), POLICY, (region("Person", LARGE),)), memory)
+    steering = Steering(memory)
+    steering.add(rule("find", "Car", target="car"))
+    steering.rename_label("Car", "Fleet")
+    steering.add(rule(label="Car", place="top"))
+    assert [(it.label, it.written.thing) for it in memory.snapshot().insights] == [("Fleet", "car"), ("Car", None)]
+
+
+def test_a_rule_about_another_label_includes_it_and_waits_where_it_is_not_predicted(engine, memory):
+    policy, image = parse_policy(["Person", "Handbag", "Pavement"]), picture((RED, LARGE), (YELLOW, (44, 60, 56, 80)))
+    Steering(memory).add(rule("include", target="Handbag"))
+    served = engine.predict(image, policy, memory)
+    assert (boxes(served), len(served.regions)) == ({(10, 10, 56, 84)}, 2)
+    Steering(memory).add(rule(relation="touching", other="Pavement", negated=True))
+    assert [len(boxes(engine.predict(image, it, memory))) for it in (policy, POLICY)] == [0, 1]

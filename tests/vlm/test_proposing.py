@@ -24,4 +24,4 @@ def test_one_call_turns_guidelines_into_rules_that_wait_for_approval(server, vlm
     ]
     run("insights", "approve", listed[0]["id"])
     lines = run("insights", "guidelines", *given).out.splitlines()
-    assert [line[:10].strip() for line in lines if line[0] != " "] == ["followed", "not used", "not used"]
+    assert [line[:12].strip() for line in lines if line[0] != " "] == ["followed", "not followed", "not followed"]

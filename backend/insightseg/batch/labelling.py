@@ -29,6 +29,7 @@ from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InsightSegError
 from insightseg_core.formats.coco import write_coco
 from insightseg_core.formats.labelled import ImageFolder
+from insightseg_core.memory.decisions import Decided
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.records import fingerprint
 
@@ -130,8 +131,7 @@ class Labelling:
         if not self._refine:
             return view.snapshot.digest
         taught = [record.digest for record in view.counted if record.origin.source is Source.PERSON]
-        decisions = {(d.text, d.retired, d.approved, len(d.groups), key) for key, d in view.decided.items()}
-        touched = sorted(decision for decision in decisions if decision[:4] != ("", False, False, 1))
+        touched = sorted({repr((it.treatment, it.merged)) for it in (Decided(), *view.decided.values())})
         return self._bench.memory.name, taught, view.controls.to_json(), touched, view.snapshot.adapters_id
 
     def _note(self, name: str, outcome: _Outcome, prediction: Prediction) -> None:

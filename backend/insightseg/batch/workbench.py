@@ -39,10 +39,15 @@ class Workbench:
                 for _ in bar.track(derive_outdated(perception, self.memory), len(outdated), description="Relearning"):
                     pass
 
-    def report_guidelines(self, policy: Policy) -> None:
+    def report_rules(self, policy: Policy) -> None:
+        """Which guidelines are followed, and which written rules cannot act."""
+        present = policy.renamed(self.memory.controls().present_names(policy.labels, time.time()))
+        for rule in self.memory.snapshot().written_rules:
+            if missing := sorted(label for label in rule.labels if not present.find(label)):
+                err.print(plain(f"Rule {rule.id} does not act, because {missing[0]!r} is not among these labels."))
         if policy.rules and not self.engine.reads_sentences:
             counts = Counter(use.status for use in self.engine.guideline_uses(policy, self.memory))
-            shares = ", ".join(f"{counts[status]:,} {status}" for status in ("followed", "only cited", "not used"))
+            shares = ", ".join(f"{counts[status]:,} {status}" for status in ("followed", "only cited", "not followed"))
             err.print(f"Guidelines without a VLM: {shares}. `insights guidelines` says which.")
 
     def train_adapters(self) -> None:

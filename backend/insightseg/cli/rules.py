@@ -76,7 +76,7 @@ def add(
         rule = read_rule({"label": label, "action": action or Action.LEAVE_OUT, "target": target, **limits})
         rule = spelt_right(rule, known_labels(steering.memory), Settings.load().perception())
         if replace:
-            steering.rewrite(replace, rule)
+            steering.rewrite(replace, rule, guideline)
         name = replace or steering.add(rule, guideline)
         insight = find_insight(steering.memory.view(), name)
     say(f"{'Changed' if replace else 'Added'} {insight.id} ({insight.state}): {insight.sentence}")
@@ -99,9 +99,9 @@ def list_guidelines(
 
     with workbench(memory, "") as bench:
         for use in bench.engine.guideline_uses(_policy(bench.memory, labels, guidelines), bench.memory):
-            say(f"{use.status:<10}  {use.rule.text}{f' ({use.rule.label})' if use.rule.label else ''}")
+            say(f"{use.status:<12}  {use.rule.text}{f' ({use.rule.label})' if use.rule.label else ''}")
             for line in (*use.followed_as, *(f"Insight {id}" for id in use.cited_by)):
-                say(f"{'':<12}  {line}")
+                say(f"{'':<14}  {line}")
 
 
 @app.command(rich_help_panel=_PANEL)

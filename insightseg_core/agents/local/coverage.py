@@ -1,4 +1,4 @@
-"""What becomes of each guideline without a VLM: followed by a rule, only cited by insights, or not used."""
+"""What becomes of each guideline without a VLM: followed by a rule, only cited by insights, or neither."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class GuidelineUse:
 
     @property
     def status(self) -> str:
-        return "followed" if self.followed_as else "only cited" if self.cited_by else "not used"
+        return "followed" if self.followed_as else "only cited" if self.cited_by else "not followed"
 
 
 def guideline_uses(policy: Policy, unaided: Sequence[Instruction], insights: Sequence[Insight]) -> list[GuidelineUse]:

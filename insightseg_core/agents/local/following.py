@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,10 +12,12 @@ from insightseg_core.data.arrays import Floats
 from insightseg_core.data.boxes import as_box, ious, stack
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.images import Picture
+from insightseg_core.data.insights import Insight
 from insightseg_core.data.masks import Mask, Shape
 from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.data.regions import Prediction, Region, Suppression
 from insightseg_core.data.rules import WrittenRule
+from insightseg_core.data.tiles import tiles_of
 from insightseg_core.data.traits import Flags, as_shares, measure
 from insightseg_core.learning.inventory import detected
 from insightseg_core.learning.matching import names_meant, within
@@ -40,6 +42,8 @@ class Follower:
     perception: Perception
     picture: Picture
     policy: Policy
+    across: int
+    """The tiles along the longer side in which the image is seen."""
     vouching: Callable[[Sequence[Region]], Sequence[str]]
     """For each region, the insight of a correction that outranks the guidelines, or ""."""
 
@@ -56,7 +60,11 @@ class Follower:
 
     def _in_policy(self, instruction: Instruction) -> Instruction | None:
         rule = instruction.rule.renamed(lambda name: self.policy.find(name) or name)
-        return replace(instruction, rule=rule) if {rule.label, rule.subject} <= {*self.policy.labels} else None
+        if not {rule.label, rule.subject} <= {*self.policy.labels}:
+            return None
+        other = rule.limits.other  # a label that is not predicted now is not known to be absent
+        seen = not other or other in self.policy.labels or names_meant(other, self.perception.detector.classes)
+        return replace(instruction, rule=rule) if seen else None
 
     def _find(self, prediction: Prediction, instruction: Instruction) -> Prediction:
         rule, shape = instruction.rule, prediction.shape
@@ -87,10 +95,13 @@ class Follower:
         rule, shape = instruction.rule, prediction.shape
         names = tuple(filter(None, [instruction.insight]))
         rivals, suppressed = _boxes(_own(prediction, rule.label), shape), list(prediction.suppressed)
-        if earlier := [number for number, it in enumerate(suppressed) if it.label == rule.label]:
-            boxes = as_shares(stack(suppressed[number].xyxy for number in earlier), shape)
-            for number in np.array(earlier)[self._within(prediction, rule, boxes, rivals)].tolist():
-                gone = suppressed[number]
+        for number, gone in enumerate(suppressed):
+            box = as_shares(stack([gone.xyxy]), shape)
+            if (
+                gone.label == rule.label
+                and not gone.rule
+                and self._within(prediction, rule, box, np.vstack([rivals, box]))
+            ):
                 suppressed[number] = replace(gone, insights=names and gone.insights + names, rule=instruction.guideline)
         chosen = self._chosen(prediction, rule)
         vouched = self.vouching(chosen) if chosen and instruction.guideline else [""] * len(chosen)
@@ -140,7 +151,24 @@ class Follower:
 
     @cached_property
     def _detected(self) -> Objects:
-        return detected(self.perception, self.picture)
+        """In the picture's working pixels."""
+        if self.across == 1:
+            return detected(self.perception, self.picture)
+        whole, objects = self.picture.in_detail(), Objects.none()
+        for tile in tiles_of(whole, self.across):
+            found = detected(self.perception, tile.picture)
+            boxes = stack(tile.place_box(as_box(box)) for box in found.xyxy)
+            own = np.flatnonzero([tile.owns(as_box(box)) for box in boxes])
+            xyxy = as_shares(boxes[own], whole.working_shape) * np.tile(self.picture.working_shape[::-1], 2)
+            objects += Objects(xyxy.astype(np.float32), tuple(found.names[row] for row in own), found.scores[own])
+        return objects
+
+
+def overlapping(rules: Iterable[Insight], policy: Policy) -> set[tuple[str, str]]:
+    """The pairs of labels of which rules have one include the other."""
+    including = (it.written for it in rules if it.written and it.kind is CorrectionKind.PART_ADDED)
+    pairs = ((policy.find(rule.thing or ""), policy.find(rule.label)) for rule in including)
+    return {(part, whole) for part, whole in pairs if part and whole}
 
 
 def _turn(instruction: Instruction) -> tuple[int, bool]:

@@ -48,8 +48,8 @@ class LocalWorker:
         def vouching(regions: Sequence[Region]) -> list[str]:
             return recalled.fit.detector.vouching(query, [it.resized(picture.working_shape) for it in regions])
 
-        distinct = recalled.fit.conventions.without_duplicates(found)
-        return Follower(self._perception, picture, recalled.policy, vouching).follow(distinct, instructions)
+        distinct, across = recalled.fit.conventions.as_objects(found), recalled.fit.tiling.across(picture)
+        return Follower(self._perception, picture, recalled.policy, across, vouching).follow(distinct, instructions)
 
     def propose(self, picture: Picture, policy: Policy, recalled: Recollection) -> Prediction:
         query = Query(picture, self._perception, recalled.shortlist, recalled.adapters)

@@ -47,7 +47,7 @@ def label(
     with workbench(memory, vlm, refine=refine) as bench:
         known = [*known_labels(bench.memory), *(config.labels if config else ())]
         policy = read_policy(split_labels(labels, known), guidelines)
-        bench.report_guidelines(policy)
+        bench.report_rules(policy)
         tasks = TasksFile(label_studio, WRITER, policy.labels, config, image_url) if label_studio else None
         outputs = Outputs(out, tasks, Folders(WRITER, masks, instances, yolo, overlays))
         Labelling(bench, policy, outputs, refine=refine).run(folder, failures)

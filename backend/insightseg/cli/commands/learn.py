@@ -27,5 +27,5 @@ def learn(
         dataset = dataset.with_renames(bench.memory.controls(), labels)
         policy = dataset.policy(labels, guidelines)
         learning.learn(bench, distinct(dataset.examples, failures), policy, failures)
-        bench.report_guidelines(policy)
+        bench.report_rules(policy)
     failures.exit_if_any()

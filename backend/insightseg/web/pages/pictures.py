@@ -27,7 +27,7 @@ from insightseg_core.memory.snapshots import MemoryView
 
 _EXAMPLES, _COUNTER_EXAMPLES = 4, 2
 _SIDE, _PREVIEW_SIDE = 480, 640
-_CONTEXT, _LEAST_CONTEXT = 1.8, 0.12  # times a region's side; and as a share of the image's
+_CONTEXT, _LEAST_CONTEXT = 1.8, 0.22  # times a region's side; and as a share of the image's
 _FRAME_GAP = 4
 _SAME_REGION = 0.3  # box IoU
 _EDGE_LEVEL = 100  # of 255; under half, so that a thin line survives shrinking
@@ -114,7 +114,7 @@ def marked_picture(episode: Episode, correction: int | None, region: int | None,
     canvas = resize(crop, (max(round(crop.shape[0] * scale), 1), max(round(crop.shape[1] * scale), 1))).copy()
     for kept in (it.mask for it in episode.submitted if it.label == label):
         _outline(canvas, kept, window, _WHITE, 1)
-    _outline(canvas, mask, window, colour, 3)
+    _outline(canvas, mask, window, colour, 3 if label else 2)
     return encode_jpeg(canvas, 85)
 
 

@@ -30,7 +30,7 @@ _NOTICES = {
     "edit": "The sentence is saved.",
     "reset": "The insight has its own sentence again.",
     "add": "The rule is added, and acts from the next prediction.",
-    "limit": "The limits are saved. Predictions follow them from now on.",
+    "limit": "The limits are saved. Predictions follow them while the insight is active.",
     "unlimit": "The insight goes by its evidence again.",
     "merge": "The insights are merged.",
     "split": "The merge is undone.",
@@ -100,11 +100,11 @@ def build_router(context: ServiceContext) -> APIRouter:
         found = find_insight(memory.view(), insight)
         with context.gate.slot(Lane.LESSON):
             changes = preview_retirement(engine, memory, found)
-        return HTMLResponse(views.retirement_page(memory, found, changes))
+        return HTMLResponse(views.retirement_page(memory, found, changes, reads_sentences=engine.reads_sentences))
 
     @router.get("/{name}/picture.jpg")
     def picture(name: str, episode: str = "", correction: str = "", region: str = "", whole: str = "") -> Response:
-        found = memory_of(name).episode(episode) if episode.isprintable() else None
+        found = memory_of(name).episode(episode) if "\0" not in episode else None
         numbers = (int(text) if text.isdecimal() and len(text) < 10 else None for text in (correction, region))
         if not (found and (jpeg := marked_picture(found, *numbers, whole=bool(whole)))):
             raise NotFound("there is no such picture")

@@ -66,16 +66,21 @@ def insight_page(memory: Memory, view: MemoryView, insight: Insight, notice: str
     )
 
 
-def retirement_page(memory: Memory, insight: Insight, changes: Sequence[Change]) -> str:
+def retirement_page(
+    memory: Memory, insight: Insight, changes: Sequence[Change] | None, *, reads_sentences: bool
+) -> str:
     shown = [
-        (it, *(predicted_picture(it.episode, side, it.boxes) for side in (it.before, it.after))) for it in changes if it
+        (it, *(predicted_picture(it.episode, side, it.boxes) for side in (it.before, it.after)))
+        for it in changes or ()
+        if it
     ]
     view = memory.view()
     return render(
         "retire.html",
         **_about(memory, view, "", ()),
         insight=insight,
-        tried=len(changes),
+        tried=None if changes is None else len(changes),
+        reads_sentences=reads_sentences,
         changes=shown,
         retrains=bool(view.snapshot.adapters_id) and insight.teaches,
     )

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Origin, Source
 from insightseg_core.data.insights import Insight
+from insightseg_core.memory.bundling import family
 from insightseg_core.memory.records import EpisodeSummary, LessonSummary
 
 _KINDS = {
@@ -22,6 +23,8 @@ _KINDS = {
 def mistake(insight: Insight) -> str:
     if not insight.lessons:
         return "by a written rule"
+    if insight.also and family(insight.kind) == "draws":
+        return "was drawn otherwise"
     return _KINDS.get(insight.kind) or f"was served as {insight.previous_label}"
 
 
