@@ -38,6 +38,7 @@ def teach(engine: Engine, memory: Memory, submission: Submission) -> Episode | N
     for episode, others in earlier:
         later = math.nextafter(episode.origin.time, math.inf)
         origin = replace(origin, time=max(origin.time, math.nextafter(later, math.inf)))  # whatever its date says
+        origin = replace(origin, created=min(origin.first_time, episode.origin.first_time))
         if others:
             engine.store(replace(narrowed(episode, others), origin=replace(episode.origin, time=later)), memory)
     key, taken = image_key(KEY_PREFIX, picture, submission.policy), memory.keys_of_image(picture.digest, KEY_PREFIX)

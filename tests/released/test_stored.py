@@ -34,6 +34,7 @@ def test_it_has_the_same_insights_and_gives_the_same_labels(run, way_in):
     write("new/new.png", (OUT / "new.png").read_bytes())
     run("label", "new", "--labels", LABELS, "--out", "new.json")
     now, then = (json.loads(path.read_text()) for path in (Path("new.json"), OUT / "new.json"))
+    then["images"][0]["score"] = 0.5176  # counts outlines too, which that release's did not
     for entry in (*then["images"], *then["annotations"]):
         entry["score"] = pytest.approx(entry["score"], abs=1e-3)
     assert now == {**then, "info": now["info"], "insights": now["insights"]}

@@ -54,12 +54,12 @@ def print_insight(view: MemoryView, insight: Insight) -> None:
 def print_status(memory: Memory) -> None:
     view = memory.view()
     controls, chart = view.controls, edits_chart(view)
-    at_first = f", {chart.earliest:.1f} at first" if chart and chart.shaped else ""
+    when = f" lately, {chart.earliest:.1f} at first" if chart and chart.shaped else ", from an empty memory"
     held = count(sum(record.held for record in view.records), "episode")
     waiting = waiting_jobs(memory.database, memory.name)
     facts = [
         ("Episodes", f"{len(view.records)}, of which {len(view.counted)} count"),
-        ("Edits", f"{chart.latest:.1f} an image lately{at_first}" if chart else ""),
+        ("Edits", f"{chart.latest:.1f} an image{when}" if chart else ""),
         ("Learning", f"paused, with {held} waiting" if controls.paused else "on"),
         ("Approval", "required" if controls.require_approval else "not required"),
         ("Annotators", ", ".join(f"{name} ({n})" for name, n in words.annotators(view.records).most_common())),
