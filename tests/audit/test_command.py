@@ -19,16 +19,18 @@ def test_each_kind_of_mistake_comes_first_with_its_name_and_its_id(run):
         1: objects(1)[:2],
         2: [*objects(2), ("Wheel", EMPTY_PLACE)],
         3: [("Wheel", (left - 6, top - 6, right + 6, bottom + 6)), *others],
+        4: [*objects(4), objects(4)[0]],
     }
     rows = json.loads(run("audit", *write_set(changed), "--json").out)
-    assert {(row["image"], row["kind"], row.get("annotation_id")) for row in rows[:5]} == {
+    assert {(row["image"], row["kind"], row.get("annotation_id")) for row in rows[:6]} == {
         ("0.png", "wrong label", annotation_id(0, 0)),
         ("0.png", "wrong label", annotation_id(0, 1)),
         ("1.png", "missed object", None),
         ("2.png", "stray region", annotation_id(2, 3)),
         ("3.png", "loose outline", annotation_id(3, 0)),
+        ("4.png", "stray region", annotation_id(4, 3)),
     }
-    by_kind = {row["kind"]: row for row in rows[:5]}
+    by_kind = {row["kind"]: row for row in rows[:6]}
     assert (by_kind["wrong label"]["label"], by_kind["wrong label"]["suggested_label"]) == ("Mirror", "Wheel")
     missed, (label, (left, top, right, bottom)) = by_kind["missed object"], objects(1)[2]
     assert missed["label"] == label and "annotation_id" not in missed

@@ -30,14 +30,20 @@ class Flaw(IntEnum):
     SHIFTED = 5
     FILLED = 6
     CUT = 7
+    COPIED = 8
+
+
+ADDED = (Flaw.STRAY, Flaw.COPIED)
+"""Decoys with these flaws come beside their region, and the others in its place."""
 
 
 def decoys_of(scene: Scene, mark: Mark, rng: np.random.Generator) -> Iterator[tuple[Flaw, Mark]]:
-    """One with each flaw that the region allows. A stray comes beside the region, and the others in its place."""
+    """One with each flaw that the region allows."""
     if (labels := len(scene.unknown)) > 1:
         yield Flaw.RELABELLED, replace(mark, label=(mark.label + int(rng.integers(1, labels))) % labels)
     if stray := _stray(scene, mark, rng):
         yield Flaw.STRAY, replace(mark, mask=stray)
+    yield Flaw.COPIED, replace(mark)
     for flaw in (Flaw.GROWN, Flaw.SHRUNK, Flaw.SHIFTED, Flaw.FILLED, Flaw.CUT):
         for _ in range(1 if flaw is Flaw.FILLED else _TRIES):
             mask = _loosened(scene, mark.mask, flaw, rng)

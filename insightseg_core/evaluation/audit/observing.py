@@ -10,7 +10,7 @@ import numpy as np
 
 from insightseg_core.data.arrays import Floats, unit
 from insightseg_core.data.masks import Mask
-from insightseg_core.evaluation.audit.decoys import Flaw, decoys_of
+from insightseg_core.evaluation.audit.decoys import ADDED, Flaw, decoys_of
 from insightseg_core.evaluation.audit.findings import Place
 from insightseg_core.evaluation.audit.gaps import GapFinder, GapSignals
 from insightseg_core.evaluation.audit.pixels import PixelMaps
@@ -70,7 +70,7 @@ class Observer:
                 yield GapObservation(self.fold, True, left.label, None, left.signals)
             for _ in range(rounds):
                 for flaw, decoy in decoys_of(self.scene, mark, rng):
-                    yield self._region(decoy, flaw, None, None if flaw is Flaw.STRAY else mark)
+                    yield self._region(decoy, flaw, None, None if flaw in ADDED else mark)
 
     def _region(self, mark: Mark, flaw: Flaw, place: Place | None, instead_of: Mark | None) -> RegionObservation:
         signals, chances = measure(self.scene, self.maps, mark, instead_of)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +13,24 @@ from scipy.special import logsumexp, softmax
 from insightseg_core.data.arrays import Floats
 from insightseg_core.evaluation.audit.decoys import Flaw
 from insightseg_core.evaluation.audit.findings import Finding, Mistake, Place
+from insightseg_core.evaluation.audit.folds import FOLDS
 from insightseg_core.evaluation.audit.gaps import GapSignals
 from insightseg_core.evaluation.audit.observing import FORM, GapObservation, Observation, RegionObservation
 from insightseg_core.evaluation.audit.signals import Signals, log_odds
 from insightseg_core.learning.logistic import NEVER, fit_logistic
 
-_MISTAKE_OF = {Flaw.RELABELLED: Mistake.WRONG_LABEL, Flaw.STRAY: Mistake.STRAY_REGION}  # any other is a loose outline
-_OUTLINE_FLAWS = [flaw for flaw in Flaw if flaw and flaw not in _MISTAKE_OF]
+_FLAWS = {
+    Mistake.WRONG_LABEL: [Flaw.RELABELLED],
+    Mistake.STRAY_REGION: [Flaw.STRAY, Flaw.COPIED],
+    Mistake.LOOSE_OUTLINE: [Flaw.GROWN, Flaw.SHRUNK, Flaw.SHIFTED, Flaw.FILLED, Flaw.CUT],
+}
 _DECOY_WEIGHT = 1 / 3  # of the decoys of one kind of mistake together, beside that of all regions
 _EXPECTED_RATE = 0.0125  # of each kind of mistake, by region. It moves the scores, and not their order
 _TO_EXPECTED = math.log(_EXPECTED_RATE / _DECOY_WEIGHT)
 _LEAST_GAP_ODDS = math.log(0.005)  # a gap that is less likely to be an object is no finding
 _RIDGE, _EMBEDDING_RIDGE, _INTERCEPT_RIDGE = 0.3, 0.06, 0.01
 _FORM_SPREAD = 0.15  # beside a patch vector of length 1
+_LIKENESS_SAY = 0.5  # in suggesting a label, beside the pixels' 1
 _LEAST_SPREAD = 0.05
 _MOST_ROWS = 20_000  # a fit
 _SIZE, _SUPPORT, _AGREEMENT = (Signals._fields.index(name) for name in ("size", "support", "agreement"))
@@ -35,83 +41,89 @@ Ints = NDArray[np.int64]
 
 
 class _Rows:
-    """The fields that all observations have, as arrays."""
+    """Observations of one type, as arrays."""
 
-    def __init__(self, observations: Sequence[Observation]) -> None:
+    def __init__(self, observations: Sequence[RegionObservation] | Sequence[GapObservation]) -> None:
         self.fold = np.array([it.fold for it in observations], np.int64)
         self.label = np.array([it.label for it in observations], np.int64)
+        self.signals = np.array([it.signals for it in observations], np.float32)
         self.teaches = np.array([it.teaches for it in observations], bool)
         self.real = np.array([it.place is not None for it in observations], bool)
+        self.taught = int(np.count_nonzero(self.real & self.teaches))
+
+
+class _Usual(NamedTuple):
+    signals: Floats
+    """Folds x labels x signals: the medians of the regions in the other folds."""
+    known: NDArray[np.bool_]
+    """Folds x labels: whether those have the label. If not, the medians are of all regions."""
 
 
 def rank(observations: Sequence[Observation], labels: Sequence[str]) -> list[Finding]:
     """Every region, and the gaps that may be objects, worst first."""
     regions = [it for it in observations if isinstance(it, RegionObservation)]
     gaps = [it for it in observations if isinstance(it, GapObservation)]
-    rows, signals = _Rows(regions), np.array([it.signals for it in regions], np.float32)
-    usual, known = _usual_signals(rows, signals, len(labels))
-    findings = list(_region_findings(regions, rows, signals, usual, known, labels))
+    rows = _Rows(regions)
+    usual = _usual(rows, len(labels))
+    findings = list(_region_findings(regions, rows, usual, labels))
     loose = {it.place: it.log_odds for it in findings if it.kind is Mistake.LOOSE_OUTLINE}
-    findings += _gap_findings(gaps, usual, int(np.count_nonzero(rows.real & rows.teaches)), loose)
+    findings += _gap_findings(gaps, usual, rows.taught, loose)
     return sorted(findings, key=lambda finding: -finding.log_odds)
 
 
-def _usual_signals(rows: _Rows, signals: Floats, labels: int) -> tuple[Floats, NDArray[np.bool_]]:
-    """Folds x labels x signals: the medians in the other folds. And folds x labels: whether those have the label."""
-    known = np.zeros((rows.fold.max() + 1, labels), bool)
-    usual = np.tile(np.median(signals[rows.real], axis=0), (*known.shape, 1))
+def _usual(rows: _Rows, labels: int) -> _Usual:
+    known = np.zeros((FOLDS, labels), bool)
+    signals = np.tile(np.median(rows.signals[rows.real], axis=0), (*known.shape, 1))
     for fold, label in np.ndindex(known.shape):
         if (others := rows.real & rows.teaches & (rows.fold != fold) & (rows.label == label)).any():
-            usual[fold, label], known[fold, label] = np.median(signals[others], axis=0), True
-    return usual, known
+            signals[fold, label], known[fold, label] = np.median(rows.signals[others], axis=0), True
+    return _Usual(signals, known)
 
 
 def _region_findings(
-    regions: Sequence[RegionObservation],
-    rows: _Rows,
-    signals: Floats,
-    usual: Floats,
-    known: NDArray[np.bool_],
-    labels: Sequence[str],
+    regions: Sequence[RegionObservation], rows: _Rows, usual: _Usual, labels: Sequence[str]
 ) -> Iterator[Finding]:
     own = np.arange(len(regions)), rows.label
     rivals, likeness = np.array([it.chances for it in regions]), _likeness(regions, rows, len(labels))
     rivals[own] = 0
-    reference = usual[rows.fold, rows.label]
+    reference = usual.signals[rows.fold, rows.label]
     doubts = [[log_odds(float(chance)) for chance in column] for column in (rivals.max(axis=1), likeness[own])]
-    features = np.column_stack([signals - reference, *doubts, reference[:, [_SUPPORT, _AGREEMENT]]])
+    features = np.column_stack([rows.signals - reference, *doubts, reference[:, [_SUPPORT, _AGREEMENT]]])
     # Nothing can speak for a label that no other fold has, so it counts as usual unless another label fits it.
-    unjudged = ~known[rows.fold, rows.label] & (rivals.max(axis=1) < 0.5)
+    unjudged = ~usual.known[rows.fold, rows.label] & (rivals.max(axis=1) < 0.5)
     features[unjudged] = np.median(features[rows.real], axis=0)
 
     flaws = np.array([it.flaw for it in regions], np.int64)
-    shares = np.array([1 / len(_OUTLINE_FLAWS) if flaw in _OUTLINE_FLAWS else 1 for flaw in Flaw])
-    totals = shares * _DECOY_WEIGHT * np.count_nonzero(rows.real & rows.teaches)
-    weight = np.where(rows.real, 1, totals[flaws] / np.bincount(flaws)[flaws]) * (rows.teaches & ~unjudged)
+    weight = _flaw_weights(flaws, rows) * (rows.teaches & ~unjudged)
     logits = _held_out_logits(_standardised(features), flaws, weight, rows.fold, len(Flaw), _RIDGE)
-    odds = {kind: logits[:, flaw] for flaw, kind in _MISTAKE_OF.items()}
-    odds[Mistake.LOOSE_OUTLINE] = logsumexp(logits[:, _OUTLINE_FLAWS], axis=1)
-    kinds, by_kind = list(odds), np.column_stack(list(odds.values())) + _TO_EXPECTED
-    if len(labels) == 1:
-        by_kind[:, kinds.index(Mistake.WRONG_LABEL)] = -np.inf
-    suggestions = rivals * (1 + likeness)
+    kinds = [kind for kind in _FLAWS if len(labels) > 1 or kind is not Mistake.WRONG_LABEL]
+    by_kind = np.column_stack([logsumexp(logits[:, _FLAWS[kind]], axis=1) for kind in kinds]) + _TO_EXPECTED
+    totals, suggestions = logsumexp(by_kind, axis=1).tolist(), rivals + _LIKENESS_SAY * likeness
     suggestions[own] = -1
-    for region, own_odds, total, other in zip(
-        regions, by_kind, logsumexp(by_kind, axis=1), suggestions.argmax(axis=1), strict=True
-    ):
+    for row, region in enumerate(regions):
         if region.place:
-            kind = kinds[own_odds.argmax()]
-            yield Finding(region.place, kind, float(total), labels[other] if kind is Mistake.WRONG_LABEL else None)
+            kind = kinds[by_kind[row].argmax()]
+            suggested = labels[suggestions[row].argmax()] if kind is Mistake.WRONG_LABEL else None
+            yield Finding(region.place, kind, totals[row], suggested)
+
+
+def _flaw_weights(flaws: Ints, rows: _Rows) -> Floats:
+    """A region weighs 1. Each kind of mistake gets the same total, which its flaws share equally."""
+    weight = np.ones(len(flaws), np.float32)
+    for own in _FLAWS.values():
+        for flaw in own:
+            weight[flaws == flaw] = _DECOY_WEIGHT * rows.taught / len(own) / max(int((flaws == flaw).sum()), 1)
+    return weight
 
 
 def _gap_findings(
-    gaps: Sequence[GapObservation], usual: Floats, regions: int, loose: Mapping[Place, float]
+    gaps: Sequence[GapObservation], usual: _Usual, regions: int, loose: Mapping[Place, float]
 ) -> Iterator[Finding]:
     """A gap beside a region that is likelier to be `loose` is only the part that its outline left out."""
     rows = _Rows(gaps)
     if not rows.real.any() or rows.real.all():
         return
-    features, reference = np.array([it.signals for it in gaps], np.float32), usual[rows.fold, rows.label]
+    features, reference = rows.signals.copy(), usual.signals[rows.fold, rows.label]
     features[:, _GAP_SIZES] -= reference[:, [_SIZE]]
     features[:, _GAP_SUPPORT] -= reference[:, _SUPPORT]
     weight = np.where(rows.real, rows.teaches, _DECOY_WEIGHT * regions / np.count_nonzero(~rows.real))

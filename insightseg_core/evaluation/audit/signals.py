@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import cv2
@@ -45,6 +46,8 @@ class Signals(NamedTuple):
     """The gradient along its outline, over the most along any line parallel to it."""
     overlap: float
     """How much of it lies on regions that its label does not commonly share pixels with."""
+    twin: float
+    """Its highest IoU with an earlier region of its label."""
 
 
 def measure(scene: Scene, maps: PixelMaps, mark: Mark, instead_of: Mark | None = None) -> tuple[Signals, Floats]:
@@ -52,7 +55,8 @@ def measure(scene: Scene, maps: PixelMaps, mark: Mark, instead_of: Mark | None =
     reach = max(round(_REACH * math.sqrt(mark.mask.area)), _LEAST_REACH)
     window = scene.around(mark.mask, reach)
     inside = mark.mask.window(window)
-    others = [other for other in scene.near(window) if other not in (mark, instead_of)]
+    near = [other for other in scene.near(window) if other is not instead_of]
+    others, earlier = [it for it in near if it is not mark], takewhile(lambda it: it is not mark, near)
     shares = maps.lies_on[mark.label] | maps.lies_on[:, mark.label]
     taken = union(window, (other.mask for other in others if not shares[other.label]))
     free = ~inside & ~taken & ~scene.unknown[mark.label].window(window)
@@ -79,6 +83,7 @@ def measure(scene: Scene, maps: PixelMaps, mark: Mark, instead_of: Mark | None =
         gradient_peak=log_ratio(mean(gradient, line), mean(gradient, band)),
         gradient_offset=log_ratio(mean(gradient, line), float(profile.max())),
         overlap=log_odds(mean(taken, inside)),
+        twin=log_odds(max((mark.mask.iou(it.mask) for it in earlier if it.label == mark.label), default=0)),
     )
     left, top, right, bottom = mark.mask.xyxy
     chances = maps.labels[:, top:bottom, left:right][:, mark.mask.pixels].mean(axis=1, dtype=np.float32) / CERTAIN
