@@ -49,6 +49,19 @@ def test_a_mistake_is_not_vouched_for_by(audit, seeds, unreviewed):
     assert worst == {(index, number, "Wheel") for index in range(4, 4 + len(wrong)) for number in "12"}
 
 
+def test_a_crowded_image_that_is_unlike_the_others_does_not_bury_a_mistake(audit):
+    boxes = [(left, top, left + 12, top + 12) for left in range(6, 120, 20) for top in (6, 26, 46)]
+    found, stray = [("Wheel", box) for box in boxes], ("Wheel", (50, 74, 62, 86))
+
+    def crowd(seed, colour, regions):
+        return example(seed, regions, draw(*((colour, box) for box in boxes), seed=seed))
+
+    examples = [crowd(0, RED, [stray, *found]), crowd(1, GREEN, found), *(crowd(n, RED, found) for n in range(2, 6))]
+    worst, second, *_ = audit(examples, ("Wheel",))
+    assert (worst.place.example, worst.place.region_id, worst.kind) == (0, "1", Mistake.STRAY_REGION)
+    assert worst.score > 5 * second.score
+
+
 def test_a_rare_label_is_learned_and_falls_into_different_folds():
     labels_of = {f"common {number}": {"Wheel"} for number in range(1000)}
     labels_of |= {f"rare {number}": {"Wheel", "Horn"} for number in range(4)} | {"empty": set()}

@@ -23,6 +23,7 @@ FORM = 3
 
 @dataclass(frozen=True, eq=False)
 class Observation:
+    image: int
     fold: int
     teaches: bool
     label: int
@@ -51,6 +52,7 @@ class Observer:
     scene: Scene
     maps: PixelMaps
     patches: Floats
+    image: int
     fold: int
     teaches: bool
 
@@ -62,12 +64,12 @@ class Observer:
         places = {mark: place(mark) for mark in self.scene.marks if mark.index is not None}
         for gap in (gap for gap in finder.gaps() if self.scene.owns(gap.mask)):
             own, beside = place(Mark(gap.label, gap.mask)), tuple(filter(None, map(places.get, finder.beside(gap))))
-            yield GapObservation(self.fold, self.teaches, gap.label, own, gap.signals, beside)
+            yield GapObservation(self.image, self.fold, self.teaches, gap.label, own, gap.signals, beside)
         for mark, own in places.items():
             yield self._region(mark, Flaw.NONE, own, None)
             rounds = int(decoy_rate + rng.random()) if self.teaches else 0
             if rounds and (left := finder.left_by(mark)):
-                yield GapObservation(self.fold, True, left.label, None, left.signals)
+                yield GapObservation(self.image, self.fold, True, left.label, None, left.signals)
             for _ in range(rounds):
                 for flaw, decoy in decoys_of(self.scene, mark, rng):
                     yield self._region(decoy, flaw, None, None if flaw in ADDED else mark)
@@ -76,7 +78,9 @@ class Observer:
         signals, chances = measure(self.scene, self.maps, mark, instead_of)
         chances[self.maps.lies_on[mark.label]] = 0
         embedding = self._embedding(mark.mask)
-        return RegionObservation(self.fold, self.teaches, mark.label, place, flaw, signals, chances, embedding)
+        return RegionObservation(
+            self.image, self.fold, self.teaches, mark.label, place, flaw, signals, chances, embedding
+        )
 
     def _embedding(self, mask: Mask) -> Floats:
         """The mean of the patches under a mask; then its size, its aspect, and how much of its box it fills."""

@@ -32,8 +32,10 @@ _RIDGE, _EMBEDDING_RIDGE, _INTERCEPT_RIDGE = 0.3, 0.06, 0.01
 _FORM_SPREAD = 0.15  # beside a patch vector of length 1
 _LIKENESS_SAY = 0.5  # in suggesting a label, beside the pixels' 1
 _LEAST_SPREAD = 0.05
-_MOST_ROWS = 20_000  # a fit
-_SIZE, _SUPPORT, _AGREEMENT = (Signals._fields.index(name) for name in ("size", "support", "agreement"))
+_MOST_ROWS = 20_000  # of regions in a fit
+_SIZE, _SUPPORT, _PRESENCE, _AGREEMENT = map(Signals._fields.index, ("size", "support", "presence", "agreement"))
+_LEAST_CROWD = 10  # regions in an image, from which they are compared with each other too
+_PREDICTED = slice(_SUPPORT, Signals._fields.index("outline_peak") + 1)  # the signals that rest on the pixel model
 _GAP_SIZES = [GapSignals._fields.index(name) for name in ("size", "thickness")]
 _GAP_SUPPORT = GapSignals._fields.index("support")
 
@@ -44,6 +46,7 @@ class _Rows:
     """Observations of one type, as arrays."""
 
     def __init__(self, observations: Sequence[RegionObservation] | Sequence[GapObservation]) -> None:
+        self.image = np.array([it.image for it in observations], np.int64)
         self.fold = np.array([it.fold for it in observations], np.int64)
         self.label = np.array([it.label for it in observations], np.int64)
         self.signals = np.array([it.signals for it in observations], np.float32)
@@ -88,7 +91,9 @@ def _region_findings(
     rivals[own] = 0
     reference = usual.signals[rows.fold, rows.label]
     doubts = [[log_odds(float(chance)) for chance in column] for column in (rivals.max(axis=1), likeness[own])]
-    features = np.column_stack([rows.signals - reference, *doubts, reference[:, [_SUPPORT, _AGREEMENT]]])
+    features = np.column_stack(
+        [_within_images(rows.signals - reference, rows), *doubts, reference[:, [_SUPPORT, _AGREEMENT]]]
+    )
     # Nothing can speak for a label that no other fold has, so it counts as usual unless another label fits it.
     unjudged = ~usual.known[rows.fold, rows.label] & (rivals.max(axis=1) < 0.5)
     features[unjudged] = np.median(features[rows.real], axis=0)
@@ -105,6 +110,17 @@ def _region_findings(
             kind = kinds[by_kind[row].argmax()]
             suggested = labels[suggestions[row].argmax()] if kind is Mistake.WRONG_LABEL else None
             yield Finding(region.place, kind, totals[row], suggested)
+
+
+def _within_images(departures: Floats, rows: _Rows) -> Floats:
+    """Less what most regions of an image have in common, which says that the image is unlike the others."""
+    order = np.argsort(rows.image, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(rows.image[order])) + 1):
+        if len(real := own[rows.real[own]]) >= _LEAST_CROWD:
+            shared = np.median(departures[real], axis=0) * len(real) / (len(real) + _LEAST_CROWD)
+            shared[_SUPPORT] = shared[_PRESENCE]  # or a label that is wrong throughout would excuse itself
+            departures[own, _PREDICTED] -= shared[_PREDICTED]
+    return departures
 
 
 def _flaw_weights(flaws: Ints, rows: _Rows) -> Floats:
@@ -155,11 +171,19 @@ def _held_out_logits(
     for held in np.unique(fold):
         rest = np.flatnonzero((fold != held) & (weights > 0))
         if rest.size:
-            rest = rest[:: math.ceil(len(rest) / _MOST_ROWS)]
+            rest, own = _thinned(rest, weights[rest])
             offset = np.where(np.isin(np.arange(1, classes), target[rest]), 0, NEVER).astype(np.float32)
-            coef = fit_logistic(features[rest], target[rest], weights[rest], ridges, start, offset[:, None])
+            coef = fit_logistic(features[rest], target[rest], own, ridges, start, offset[:, None])
             logits[fold == held, 1:] = features[fold == held] @ coef + offset
     return logits
+
+
+def _thinned(rows: Ints, weights: Floats) -> tuple[Ints, Floats]:
+    """In a large set, some of the rows that weigh 1 stand for all. Decoys are few, and all stay."""
+    plain = weights == 1
+    stride = max(math.ceil(np.count_nonzero(plain) / _MOST_ROWS), 1)
+    kept = ~plain | (np.cumsum(plain) % stride == 0)
+    return rows[kept], np.where(plain, stride, weights).astype(np.float32)[kept]
 
 
 def _standardised(features: Floats) -> Floats:

@@ -78,7 +78,8 @@ class Audit:
             fold, found = folds.get(picture.digest, 0), list[Observation]()
             for scene in scenes_of(picture, truth, self.policy.labels):
                 patches = self.perception.fine_patches(scene.tile.picture)
-                observer = Observer(scene, models[fold].maps(scene, patches), patches, fold, index not in unreviewed)
+                maps = models[fold].maps(scene, patches)
+                observer = Observer(scene, maps, patches, index, fold, index not in unreviewed)
                 found += observer.observe(partial(self._place, index, picture, truth, scene), rate, rng)
             return found
 
