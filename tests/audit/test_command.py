@@ -47,7 +47,7 @@ def test_a_damaged_image_costs_only_itself_and_the_page_needs_no_server(run):
     assert result.err.count("5.png") == 1 and "1 input could not be used" in result.err
     assert result.out.count("wrong label") == 2 and "The worst 2 of 15 regions" in result.out
     cards = lxml.html.parse("audit.html").xpath("//article")
-    assert "Mirror looks like Wheel" in cards[0].text_content()
+    assert "Labelled Mirror, but looks like Wheel" in cards[0].text_content()
     assert len(cards) >= 15 and all(card.xpath("img/@src")[0].startswith("data:image/jpeg") for card in cards)
 
 
