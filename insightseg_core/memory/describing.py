@@ -22,7 +22,7 @@ from insightseg_core.memory.cases import Cases, Reader, find_cases, window
 from insightseg_core.memory.decisions import Decided
 from insightseg_core.memory.grouping import Grouping, lessons_like
 from insightseg_core.memory.records import LessonSummary
-from insightseg_core.memory.separating import separating_trait
+from insightseg_core.memory.separating import LEAST_IMAGES, separating_trait
 
 _MAIN_SHARE = 2 / 3  # of an insight's lessons, for their kind to give it its sentence
 _DEFINING_SHARE = 0.75  # and for their trait to
@@ -82,12 +82,14 @@ class Describer:
             return Description(text, self._told(clauses, episodes))
         if main.kind in ADDS and not _is_trained(cases, main):  # all is found by the lessons, whatever the detector saw
             clauses.append("No detector was trained on this label, so the pictures define it")
-        elif not mostly:
-            clauses.append("See the pictures")
-        elif with_trait and (found := self._by_thing(cases, main, lessons) or self._by_trait(cases, lessons, decided)):
-            return replace(found, support=self._told([found.support, *clauses[1:]], episodes))
-        else:
-            clauses.append("No measured trait sets these apart, so see the pictures")
+        elif mostly:
+            if with_trait and (
+                found := self._by_thing(cases, main, lessons) or self._by_trait(cases, lessons, decided)
+            ):
+                return replace(found, support=self._told([found.support, *clauses[1:]], episodes))
+            few = len({lesson.origin.key for lesson in lessons}) < LEAST_IMAGES
+            why = "Too few images to name a trait" if few else "No measured trait sets these apart"
+            clauses.append(f"{why}, so see the pictures")
         return Description(text, self._told(clauses, episodes))
 
     def _of_rule(self, rule: WrittenRule, decided: Decided) -> Description:

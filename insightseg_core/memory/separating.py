@@ -10,7 +10,7 @@ from insightseg_core.data.traits import Flags, Relation
 from insightseg_core.learning.matching import within
 from insightseg_core.memory.cases import Cases
 
-_LEAST_IMAGES = 3  # the regions of one image share too much to show a pattern
+LEAST_IMAGES = 3  # the regions of one image share too much to show a pattern
 _LEAST_COVERED = 0.5  # of the lessons
 _LEAST_PRECISION = 0.6  # the share of the regions with the trait that were corrected
 _LEAST_RATIO = 2  # of that share to the one among the other regions
@@ -22,7 +22,7 @@ _CHOSEN_SIZE = 0.95  # times the merit of a size, which had ten tries at its lim
 def separating_trait(cases: Cases, taught: Flags, otherwise: Flags, nameable: Collection[str]) -> Limits:
     """No limits if no trait separates the rows. A relation is only to a name in `nameable`."""
     best, most = Limits(), 0.0
-    if cases.images(taught) < _LEAST_IMAGES:
+    if cases.images(taught) < LEAST_IMAGES:
         return best
     lessons, others = int(taught.sum()), int(otherwise.sum())
     for limits in _traits(cases, nameable):
@@ -32,7 +32,7 @@ def separating_trait(cases: Cases, taught: Flags, otherwise: Flags, nameable: Co
             continue
         merit = hits / (lessons + false) * (_CHOSEN_SIZE if limits.smaller_than or limits.larger_than else 1)
         elsewhere = (lessons - hits) / max(lessons - hits + others - false, 1)
-        clear = hits / (hits + false) >= _LEAST_RATIO * elsewhere and cases.images(has & taught) >= _LEAST_IMAGES
+        clear = hits / (hits + false) >= _LEAST_RATIO * elsewhere and cases.images(has & taught) >= LEAST_IMAGES
         if merit > most and clear and _chance(hits, hits + false, lessons, others) <= _MOST_CHANCE:
             best, most = limits, merit
     return best

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from insightseg_core.data.corrections import CorrectionKind
+from insightseg_core.data.corrections import PART_KINDS, CorrectionKind
 from insightseg_core.data.episodes import Source
 from insightseg_core.data.insights import CountedEpisode, Insight, InsightState
 from insightseg_core.data.policy import label_key
@@ -167,7 +167,7 @@ class Builder:
             label=main.label,
             previous_label=main.previous_label,
             text=decided.text or description.text,
-            rule=decided.guideline or _quoted_rule(lessons),
+            rule=decided.guideline or _quoted_rule(lessons, description),
             state=state,
             anchors=self._admissions[name].anchors(
                 [it for it in lessons if image_version(it.wording.encoder) == version]
@@ -187,9 +187,17 @@ class Builder:
         )
 
 
-def _quoted_rule(lessons: Sequence[LessonSummary]) -> str:
-    """The latest that a VLM cited; or else one that bears on at least half of the lessons."""
-    cited = [lesson.directive for lesson in reversed(lessons) if lesson.directive.rule]
+def _quoted_rule(lessons: Sequence[LessonSummary], description: Description) -> str:
+    """The latest that a VLM cited; or else one that bears on at least half of the lessons.
+
+    That a rule names what a part lay on counts only if the insight's sentence names it too.
+    """
+
+    def bears(lesson: LessonSummary) -> bool:
+        guessed = lesson.wording.kind in PART_KINDS and lesson.directive.is_local and not lesson.directive.reason
+        return bool(lesson.directive.rule) and (description.specific or not guessed)
+
+    cited = [lesson.directive for lesson in reversed(lessons) if bears(lesson)]
     common = [rule for rule, count in Counter(it.rule for it in cited).most_common(1) if 2 * count >= len(lessons)]
     return next(iter([it.rule for it in cited if not it.is_local] or common), "")
 
