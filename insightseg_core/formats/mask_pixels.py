@@ -40,7 +40,8 @@ class MaskPixels:
     indices: Values | None
     """Into the palette, if there is one."""
     lossy: bool
-    coloured_palette: bool = False
+    numbered_palette: bool = False
+    """Its indices are class numbers. PNG optimisers make other palettes, of grey masks or in any order."""
 
     @property
     def numbers(self) -> Values:
@@ -48,8 +49,8 @@ class MaskPixels:
 
     @property
     def levels(self) -> Values:
-        """The numbers, but the greys of a palette with no colour, which PNG optimisers make of grey masks."""
-        return self.numbers if self.coloured_palette else self.shown
+        """The numbers, but what is shown where a palette's indices mean nothing."""
+        return self.numbers if self.numbered_palette else self.shown
 
 
 def read_mask_pixels(path: Path) -> MaskPixels:
@@ -60,10 +61,7 @@ def read_mask_pixels(path: Path) -> MaskPixels:
         lossy = image.format in ("JPEG", "MPO")
         image = ImageOps.exif_transpose(image)
         if image.mode == "P":
-            indices, entries = np.asarray(image), image.getpalette() or []
-            palette = np.zeros((256, 3), np.uint8)
-            palette.flat[: len(entries)] = entries
-            return MaskPixels(encode(palette)[indices], indices, lossy, bool(encode(palette).max() >= COLOUR))
+            return _with_palette(image)
         if image.mode == "1":
             image = image.convert("L")
         if len(image.getbands()) == 1:
@@ -73,6 +71,21 @@ def read_mask_pixels(path: Path) -> MaskPixels:
     if alpha.min() < alpha.max():
         values = np.where(alpha > alpha.max() // 2, values if values.any() else 255, 0)
     return MaskPixels(values if alpha.any() else np.zeros_like(values), None, lossy)
+
+
+def _with_palette(image: Image.Image) -> MaskPixels:
+    """The first colour is no background if it is visible beside a transparent one, or is coloured beside black."""
+    indices, entries = np.asarray(image), image.getpalette() or []
+    palette = np.zeros((256, 3), np.uint8)
+    palette.flat[: len(entries)] = entries
+    colours = encode(palette)
+    shown, first = colours[indices], indices == 0
+    if colours[0] and first.any():
+        clear = np.asarray(image.convert("RGBA").getchannel("A")) < 128
+        blank = (clear | ((shown == 0) & (colours[0] >= COLOUR))) & (indices != 255)  # 255 is void in any colour
+        if blank.any() and not blank[first].any():
+            return MaskPixels(np.where(blank, 0, shown), indices, lossy=False)
+    return MaskPixels(shown, indices, lossy=False, numbered_palette=bool(colours.max() >= COLOUR))
 
 
 def fitted_to(values: Values, shape: Shape, image: Path) -> Values:

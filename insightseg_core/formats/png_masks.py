@@ -116,7 +116,7 @@ class MaskCode:
         readings = [(values, names) for values, names in readings if names]
         if self.colours and self.numbers.keys() != self.colours.keys():  # a legend may have some of each
             readings.append((pixels.shown, {**self.numbers, **self.colours}))
-        if pixels.indices is not None and not pixels.coloured_palette:
+        if pixels.indices is not None and not pixels.numbered_palette:
             readings.insert(0, (pixels.levels, {it: name for it, name in self.numbers.items() if name != _IGNORED}))
         for values, names in readings:
             if (found := present(values)) <= names.keys():

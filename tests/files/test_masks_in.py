@@ -77,6 +77,26 @@ def test_black_and_white_masks(mask, named_by):
     assert {*found.regions["a.jpg"]} == {("Cell", box(A)), ("Cell", box(B))}
 
 
+@pytest.mark.parametrize(
+    ("background", "options"), [((0, 0, 0), {}), ((255, 255, 255), {"transparency": 1})], ids=["black", "transparent"]
+)
+@pytest.mark.parametrize("legend", [None, {"Cell": RED}])
+def test_a_palette_whose_background_is_not_its_first_colour(background, options, legend):
+    photo("images/a.jpg")
+    save("masks/a.png", with_palette(1 - painted({A: 1}), [RED, background]), **options)
+    if legend:
+        write("masks/labels.json", legend)
+    found = read("images", "masks", labels="Cell")
+    assert (found.regions, found.truths["a.jpg"].ignored) == ({"a.jpg": [("Cell", box(A))]}, ())
+
+
+def test_a_legends_numbers_hold_whatever_the_palette_shows():
+    photo("images/a.jpg")
+    save("masks/a.png", with_palette(painted({A: 1, C: 2}), [RED, (0, 0, 0), GREEN]))
+    write("masks/labels.json", {"1": "Person", "2": "Car"})
+    assert read("images", "masks").regions == {"a.jpg": [("Person", box(A)), ("Car", box(C))]}
+
+
 def test_a_class_that_a_palette_shows_in_grey_keeps_its_number():
     for name, number in {"a": 1, "b": 2}.items():
         photo(f"images/{name}.jpg")
