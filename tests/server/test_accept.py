@@ -7,6 +7,7 @@ from insightseg.cli.commands import accept as command_module
 from insightseg.label_studio.messages import Annotation
 from insightseg.label_studio.unseen import NOTE, as_annotation
 from insightseg.service import posting
+from insightseg.service.accepting import Undoing, undo
 from insightseg.service.projects import Projects
 from insightseg_core.data.regions import Prediction
 from insightseg_core.errors import InputError
@@ -78,6 +79,23 @@ def test_accepting_marking_editing_and_undoing(team, backend, monkeypatch):
     assert "3 accepted annotations removed; 1 kept" in accept("--undo")
     assert [it.id for it in made().values()] == [edited.id]
     assert all(annotations(checked).values())
+
+
+def test_undo_keeps_what_people_do_while_it_runs(team):
+    studio, result = team.studio, [{**entry, "score": 0.9} for entry in drawn(WANTED)]
+    ids = team.add_scenes(5)
+    for task in ids:
+        studio.client.create_annotation(task, {**as_annotation("3.1", task, 0, result), "parent_prediction": None})
+    read = list(studio.client.tasks(team.project, ids=ids))
+    saved, starred, drafted, deleted, _ = read
+    studio.call("PATCH", f"/api/annotations/{saved.annotations[0].id}/", json={"result": [], "lead_time": 3})
+    studio.call("PATCH", f"/api/annotations/{starred.annotations[0].id}/", json={"ground_truth": True})
+    studio.call("POST", f"/api/tasks/{drafted.id}/drafts", json={"result": []})
+    studio.call("DELETE", f"/api/tasks/{deleted.id}/")
+
+    done = [what for task in read for what in undo(studio.client, team.project, task, dry_run=False)]
+    assert done == [Undoing.EDITED, Undoing.EDITED, Undoing.IN_HAND, Undoing.REMOVED]
+    assert [len(task.annotations) for task in studio.client.tasks(team.project, ids=ids)] == [1, 1, 1, 0]
 
 
 @pytest.mark.parametrize("result", [[], [{**entry, "score": 0.9} for entry in drawn(WANTED)]])

@@ -95,10 +95,15 @@ class Acceptance:
         return Verdict.SAFE
 
 
-def undo(studio: LabelStudio, task: Task, *, dry_run: bool) -> Iterator[Undoing]:
-    """Delete what `accept` made of a task, unless someone has worked on it."""
+def undo(studio: LabelStudio, project: int, task: Task, *, dry_run: bool) -> Iterator[Undoing]:
+    """Delete what `accept` made of a task, unless someone has worked on it. It is read again first."""
+    if not dry_run and any(annotation.unseen for annotation in task.annotations):
+        try:
+            task = studio.task(project, task.id)
+        except NotFoundError:
+            return
     for annotation in (annotation for annotation in task.annotations if annotation.made_by_accept):
-        if not annotation.unseen:
+        if not annotation.unseen or annotation.ground_truth:
             yield Undoing.EDITED
         elif task.draft_exists:
             yield Undoing.IN_HAND

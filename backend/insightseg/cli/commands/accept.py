@@ -120,7 +120,7 @@ def _undo(studio: LabelStudio, project: int, dry_run: bool) -> None:
     try:
         with progress() as bars:
             for task in bars.track(studio.tasks(project, ids=ids), len(ids), description="Reading tasks"):
-                counts.update(undo(studio, task, dry_run=dry_run))
+                counts.update(undo(studio, project, task, dry_run=dry_run))
     finally:
         parts = [f"{count(counts.pop(Undoing.REMOVED, 0), 'accepted annotation')} {'would be ' * dry_run}removed"]
         out.print(f"{plain(title)}: {'; '.join([*parts, *(f'{number} {what}' for what, number in counts.items())])}")
