@@ -10,6 +10,7 @@ from PIL import Image
 
 from insightseg.service.audits import AuditStore
 from insightseg.service.projects import Projects
+from insightseg.service.schema import migrate
 from insightseg.settings import Settings
 from insightseg_core.data.episodes import Origin, Submission
 from insightseg_core.data.images import decode_picture
@@ -96,3 +97,21 @@ def test_a_task_whose_wheels_were_all_labelled_mirror_comes_first_with_a_link(
     assert "edited since" not in worst.text_content()
     learn(engine, Memory(database, name), 2, tasks[2])
     assert "edited since" in cards(http, name)[0].text_content()
+
+
+def test_a_label_that_the_memory_renamed_is_no_mistake(label_studio, run, database, engine, monkeypatch):  # noqa: F811
+    for name, value in label_studio.env.items():
+        monkeypatch.setenv(name, value)
+    config = CONFIG.replace("Wheel", "Tyre")
+    project = label_studio.create_project(config=config)
+    for seed in range(3):
+        found = [(label.replace("Wheel", "Tyre") if seed else label, box) for label, box in objects(seed)]
+        (task,) = label_studio.upload(project, png(seed))
+        label_studio.annotate(task, [entry for it in found for entry in drawn(*it, paired=True)])
+    uid = label_studio.client.project(project).uid
+    name = Projects(migrate(database), engine.name, 0).create(uid, config, "", None).memory
+    learn(engine, Memory(database, name), 0, 0)
+    run("insights", "rename-label", "Wheel", "Tyre", "--memory", name)
+
+    rows = json.loads(run("audit", "--project", project, "--json").out)
+    assert sorted(row["label"] for row in rows if "annotation_id" in row) == ["Mirror"] * 3 + ["Tyre"] * 6

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -12,9 +13,9 @@ from typing import NamedTuple
 
 from insightseg.batch.auditing import Subject, TaskLink
 from insightseg.batch.running import Failures, ahead, writing
-from insightseg.label_studio.annotations import decode_unfinished
+from insightseg.label_studio.annotations import decode_unfinished, with_former_names
 from insightseg.label_studio.client import LabelStudio
-from insightseg.label_studio.config import parse_config
+from insightseg.label_studio.config import LabelConfig, parse_config
 from insightseg.label_studio.export import ExportedTask, unasked_labels
 from insightseg.label_studio.fetch import FetchError, ImageFetcher
 from insightseg.label_studio.finished import file_names, finished_images
@@ -25,6 +26,7 @@ from insightseg_core.data.masks import Shape
 from insightseg_core.data.policy import Policy, label_key
 from insightseg_core.errors import InputError
 from insightseg_core.formats.labelled import Example, Truth
+from insightseg_core.memory.controls import Controls
 
 _DOWNLOADS = 4  # at a time
 
@@ -37,11 +39,21 @@ class _Downloaded(NamedTuple):
 
 
 def subject_of_project(
-    settings: LabelStudioSettings, project: Project, folder: Path, is_purged: Callable[[str], bool], failures: Failures
+    settings: LabelStudioSettings,
+    project: Project,
+    controls: Controls,
+    folder: Path,
+    is_purged: Callable[[str], bool],
+    failures: Failures,
 ) -> Subject:
-    """The images are downloaded into `folder`, except those whose digest `is_purged`."""
-    studio = settings.require_client()
-    found = list(_download(studio, ImageFetcher(settings), project, folder, is_purged, failures))
+    """The images are downloaded into `folder`, except those whose digest `is_purged`.
+
+    `controls` are those of the project's memory, for the labels that were renamed there.
+    """
+    studio, config = settings.require_client(), parse_config(project.label_config)
+    config = with_former_names(config, controls.all_names(config.labels, time.time()))
+    images = _finished(studio, project, config, failures)
+    found = list(_download(ImageFetcher(settings), images, folder, is_purged, failures))
     labels = {label_key(label): label for it in found for label in it.labels}
     if not labels:
         raise InputError(f"project {project.id} has no finished task with a region")
@@ -60,9 +72,8 @@ def subject_of_project(
 
 
 def _download(
-    studio: LabelStudio,
     fetcher: ImageFetcher,
-    project: Project,
+    images: Iterator[tuple[int, ExportedTask]],
     folder: Path,
     is_purged: Callable[[str], bool],
     failures: Failures,
@@ -73,7 +84,7 @@ def _download(
         except FetchError as error:  # the next task's image may lie on another host
             raise InputError(str(error)) from error
 
-    with closing(ahead(fetch, _finished(studio, project, failures), _DOWNLOADS)) as fetched:
+    with closing(ahead(fetch, images, _DOWNLOADS)) as fetched:
         for (task, image), future in fetched:
             with failures.guard(image.name):
                 content, labels = future.result(), image.labels
@@ -85,8 +96,10 @@ def _download(
                 yield _Downloaded(task, replace(image, image_url=url), labels, file)
 
 
-def _finished(studio: LabelStudio, project: Project, failures: Failures) -> Iterator[tuple[int, ExportedTask]]:
-    config, ids = parse_config(project.label_config), sorted(studio.task_ids(project.id, annotated=True))
+def _finished(
+    studio: LabelStudio, project: Project, config: LabelConfig, failures: Failures
+) -> Iterator[tuple[int, ExportedTask]]:
+    ids = sorted(studio.task_ids(project.id, annotated=True))
     with progress() as bar:
         for task in bar.track(studio.tasks(project.id, ids=ids), len(ids), description="Reading"):
             images = []

@@ -27,6 +27,7 @@ from insightseg_core.data.masks import Mask
 from insightseg_core.errors import InputError
 from insightseg_core.evaluation.audit.findings import Finding
 from insightseg_core.evaluation.audit.pictures import close_up
+from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
 
@@ -65,11 +66,12 @@ class AuditCommand:
     def on_project(self, number: int) -> None:
         studio = LabelStudioSettings.load()
         project = studio.require_client().project(number)
-        name = self._named or memory_of(self._database, project.uid)
+        own = memory_of(self._database, project.uid)
+        name, controls = self._named or own, Memory(self._database, own).controls() if own else Controls()
         memory = Memory(self._database, name) if name else None
         is_purged = memory.is_purged if memory else lambda _: False
         with TemporaryDirectory(prefix="insightseg-audit-") as folder:
-            self._run(subject_of_project(studio, project, Path(folder), is_purged, self._failures), memory)
+            self._run(subject_of_project(studio, project, controls, Path(folder), is_purged, self._failures), memory)
 
     def _run(self, subject: Subject, memory: Memory | None) -> None:
         findings = find_mistakes(self._settings.perception(), subject, self._failures)
