@@ -94,9 +94,9 @@ def test_studio_starts_everything_and_resumes(tmp_path):
         assert prediction["result"][0]["value"]["brushlabels"] == ["Person"]
 
         sourced = f"{re.search('For prelabel +(.*)', output)[1]} && {shlex.join(COMMAND[:-1])} doctor --no-models"
-        report = subprocess.run(
-            ["sh", "-c", sourced], env=environment(home), capture_output=True, text=True, check=True
-        )
+        other_shell = environment(tmp_path / "another home")
+        report = subprocess.run(["sh", "-c", sourced], env=other_shell, capture_output=True, text=True, check=True)
+        assert not (tmp_path / "another home").exists()
         assert f"Project {project.id}: memory: ours" in report.stdout
 
         second = subprocess.run(COMMAND, env=environment(home), capture_output=True, text=True, check=False)

@@ -70,7 +70,7 @@ def run_studio(settings: Settings, request: StudioOptions) -> None:
         label_studio = running.enter_context(instance.start(command, folder / "data", port, login))
         label_studio.wait_until_ready()
         access = {"LABEL_STUDIO_URL": label_studio.url, "LABEL_STUDIO_API_KEY": login.token}
-        running.enter_context(_for_shells(folder / "env", access))
+        running.enter_context(_for_shells(folder / "env", {**access, "INSIGHTSEG_HOME": str(folder.parent)}))
         env = {**os.environ, **access, "INSIGHTSEG_VLM": settings.vlm or ""}
         backend_port = choose_port(request.backend_port, 9090)
         serve = [*_own_command(), "serve", "--port", str(backend_port)]
