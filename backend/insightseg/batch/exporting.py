@@ -178,6 +178,12 @@ class Export:
         out.print(
             plain(f"Exported {done}{bulk} with {count(totals['regions'], 'region')}. Wrote {self._targets.coco}.")
         )
+        folders = [str(it) for it in (self._targets.masks, self._targets.instances, self._targets.yolo) if it]
+        if totals["bulk"] and folders:
+            warn(
+                f"{' and '.join(folders)} cannot mark what was accepted in bulk; do not judge a model by the images "
+                f"that have `reviewed: false` in {self._targets.coco}"
+            )
         if totals["marks"]:
             warn(f"left out {count(totals['marks'], 'mark')} with no label or no outline; see `unfinished` in the file")
 
