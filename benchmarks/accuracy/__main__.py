@@ -6,6 +6,7 @@ from benchmarks.accuracy import conditions
 from benchmarks.accuracy.insights import insights
 from benchmarks.accuracy.trial import Trial
 from benchmarks.speed.rig import PLAIN_PIPELINE, ImageSet, say
+from benchmarks.speed.table import print_by_set
 from insightseg.assembly import build_engine
 from insightseg.settings import Settings
 from insightseg_core.memory.database import Database
@@ -52,9 +53,7 @@ def main() -> None:
                 for title, cell in cells.items():
                     say(f"{name}: {title}: {cell}")
                     table.setdefault(title, {})[name] = cell
-    print("| |", " | ".join(given.sets), "|\n|---|" + "---|" * len(given.sets))
-    for title, cells in table.items():
-        print(f"| {title} |", " | ".join(cells.get(name, "") for name in given.sets), "|")
+    print_by_set(table, given.sets)
 
 
 if __name__ == "__main__":

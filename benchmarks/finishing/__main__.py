@@ -5,6 +5,7 @@ from pathlib import Path
 from benchmarks.accuracy.trial import Trial
 from benchmarks.finishing import checking, ordering
 from benchmarks.speed.rig import ImageSet, say
+from benchmarks.speed.table import print_by_set
 from insightseg.assembly import build_engine
 from insightseg.settings import Settings
 from insightseg_core.memory.memory import Memory
@@ -33,9 +34,7 @@ def main() -> None:
                 for title, cell in ROWS[row](trial, taught).items():
                     say(f"{name}: {title}: {cell}")
                     table.setdefault(title, {})[name] = cell
-    print("| |", " | ".join(given.sets), "|\n|---|" + "---|" * len(given.sets))
-    for title, cells in table.items():
-        print(f"| {title} |", " | ".join(cells.get(name, "") for name in given.sets), "|")
+    print_by_set(table, given.sets)
 
 
 if __name__ == "__main__":

@@ -44,3 +44,10 @@ def processor() -> str:
 
 def _print(cells: Sequence[str]) -> None:
     print(f"| {' | '.join(cell.ljust(width) for cell, width in zip(cells, _WIDTHS, strict=True))} |", flush=True)
+
+
+def print_by_set(table: dict[str, dict[str, str]], sets: list[str]) -> None:
+    """A row for each title, with a column for each set."""
+    print("| |", " | ".join(sets), "|\n|---|" + "---|" * len(sets))
+    for title, cells in table.items():
+        print(f"| {title} |", " | ".join(cells.get(name, "") for name in sets), "|")

@@ -32,6 +32,21 @@ _SOFTMAX_CUT, _SIGMOID_CUT = 0.8, 0.5
 _OPEN_CUTS = {"owlvit": 0.1, "owlv2": 0.2}
 _GROUNDING_CUT = 0.35
 
+NO_CLASS = "N/A"
+# COCO numbers these classes, and some checkpoints name them, but none of its images has them marked.
+_NEVER_ANNOTATED = {
+    12: "street sign",
+    26: "hat",
+    29: "shoe",
+    30: "eye glasses",
+    45: "plate",
+    66: "mirror",
+    68: "window",
+    69: "desk",
+    71: "door",
+    83: "blender",
+}
+
 
 class Detr:
     """A DETR-like model."""
@@ -39,9 +54,12 @@ class Detr:
     def __init__(self, runtime: Runtime, model: str) -> None:
         self._runtime, self._model = runtime, model
 
-    @property
+    @cached_property
     def classes(self) -> Sequence[str]:
-        return tuple(self._runtime.network("detector", self._model).facts["classes"])
+        """By index. A name that the model was never shown is hidden, so that a label of that name counts as new."""
+        names = self._runtime.network("detector", self._model).facts["classes"]
+        coco = all(names[index : index + 1] == [name] for index, name in _NEVER_ANNOTATED.items())
+        return tuple(NO_CLASS if coco and index in _NEVER_ANNOTATED else name for index, name in enumerate(names))
 
     def detect(self, pixels: NDArray[np.uint8]) -> Arrays:
         network = self._runtime.network("detector", self._model)

@@ -107,7 +107,7 @@ def test_a_deep_photo_gives_the_objects_of_the_8_bit_one(fast, tmp_path):
 
 def test_labels_find_their_classes(fast):
     meant = {"Pedestrian": "person", "traffic_lights": "traffic light", "Hair dryer": "hair drier", "Weed": "?weed"}
-    meant |= {"car door": "?car door", "Crop": "?crop"}
+    meant |= {"car door": "?car door", "Crop": "?crop", "Door": "?door"}
     assert {label: fast.classes_for(label) for label in meant} == {label: (name,) for label, name in meant.items()}
 
 

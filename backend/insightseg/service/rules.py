@@ -14,6 +14,7 @@ from insightseg_core.data.rules import WrittenRule
 from insightseg_core.errors import InputError
 from insightseg_core.learning.matching import names_meant
 from insightseg_core.memory.memory import Memory
+from insightseg_core.models.detectors import NO_CLASS
 from insightseg_core.models.perception import Perception
 
 
@@ -43,7 +44,7 @@ def spelt_right(rule: WrittenRule, labels: Sequence[str], perception: Perception
     finds = rule.thing if rule.kind is CorrectionKind.MISSED else None
     for word in filter(None, (rule.thing, rule.limits.other)):
         if (word is finds or label_key(word) not in own) and not names_meant(word, perception.detector.classes):
-            classes = ", ".join(sorted(set(perception.detector.classes) - {"", "N/A"}))
+            classes = ", ".join(sorted(set(perception.detector.classes) - {NO_CLASS}))
             which = "not" if word is finds else f"neither a label ({', '.join(labels) or 'none is known yet'}) nor"
             raise InputError(f"{word!r} is {which} one of the detector's classes: {classes}")
     return rule.renamed(lambda word: spellings.get(label_key(word), word))
