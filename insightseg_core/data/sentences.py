@@ -12,7 +12,7 @@ _PLACES = {
 }
 _UNLIMITED = {
     CorrectionKind.MISSED: "Find the {label} regions that the detector misses.",
-    CorrectionKind.FALSE: "Do not label as {label} false finds like those in the pictures.",
+    CorrectionKind.FALSE: "Do not label things like those in the pictures as {label}.",
     CorrectionKind.RELABELLED: "Tell {label} from {previous}, as the pictures show.",
     CorrectionKind.PART_ADDED: "Complete {label} masks that stop short.",
     CorrectionKind.PART_ERASED: "Trim {label} masks that spill over.",
