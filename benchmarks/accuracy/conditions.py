@@ -7,7 +7,6 @@ import time
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import spearmanr
 
 from benchmarks.accuracy.trial import Labelled, Trial
 from benchmarks.speed.large_memory import copies
@@ -31,9 +30,9 @@ def cell(figures: dict[str, float]) -> str:
     return f"{figures['giou']:.1f} / {figures['fixes']:.2f}"
 
 
-def actions(trial: Trial) -> dict[str, str]:
+def actions(trial: Trial, images: int | None = None) -> dict[str, str]:
     """The headline: an annotator's work once the teach set is learned, before and after its adapters are trained."""
-    memory = trial.learn(trial.new_memory(), trial.teach)
+    memory = trial.learn(trial.new_memory(), trial.teach[:images])
     before, start = _work(trial, memory), time.perf_counter()
     trial.adapted(memory)
     seconds, after = time.perf_counter() - start, _work(trial, memory)
@@ -42,12 +41,11 @@ def actions(trial: Trial) -> dict[str, str]:
 
 
 def early(trial: Trial) -> dict[str, str]:
-    memory = trial.adapted(trial.learn(trial.new_memory(), trial.teach[:_EARLY]))
-    return {f"{title}, after {_EARLY} images": value for title, value in _work(trial, memory).items()}
+    return {f"{title}, after {_EARLY} images": value for title, value in actions(trial, _EARLY).items()}
 
 
 def taught(trial: Trial) -> dict[str, str]:
-    """Without adapters: how quickly memory learns, how much survives bad labels, and what the score is worth."""
+    """Without adapters: how quickly memory learns, and how much survives bad labels."""
     memory = trial.learn(trial.new_memory(), trial.teach)
     empty, full = trial.figures(None), trial.figures(memory)
     unguided = [trial.engine.predict(picture, Policy(trial.policy.labels)).regions for picture, _ in trial.test]
@@ -58,7 +56,6 @@ def taught(trial: Trial) -> dict[str, str]:
         "Edits left: missed, false, parts, merged": ", ".join(
             f"{full[k]:.2f}" for k in ("missed", "false", "parts", "merged")
         ),
-        "Insights": str(len(memory.snapshot().insights)),
     }
     curves = []
     for seed in range(_ORDERS):
@@ -71,14 +68,6 @@ def taught(trial: Trial) -> dict[str, str]:
     noisy = trial.figures(trial.learn(trial.new_memory(), _spoilt(trial)))["giou"]
     rows["Share of the gain after 10"] = _share(np.mean(curves, axis=0)[-1] - empty["giou"], gain)
     rows["With 10% bad images: gIoU (share of the gain)"] = f"{noisy:.1f} ({_share(noisy - empty['giou'], gain)})"
-
-    predictions = trial.predict(memory)
-    fixes = [trial.score([p.regions], [one])["fixes"] for p, one in zip(predictions, trial.test, strict=True)]
-    scores = [prediction.score for prediction in predictions]
-    worst = sum(fixes[index] for index in np.argsort(scores)[: len(fixes) // 4]) / sum(fixes)
-    rows["Score against edits: Spearman (edits in its lowest quarter)"] = (
-        f"{spearmanr(scores, fixes)[0]:.2f} ({worst:.0%})"
-    )
     return rows
 
 
