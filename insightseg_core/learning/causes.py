@@ -11,7 +11,7 @@ from insightseg_core.data.corrections import REGROUPINGS, CorrectionKind
 from insightseg_core.data.episodes import Episode
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.tiles import Tile
-from insightseg_core.learning.evidence import Causes, name_hash
+from insightseg_core.learning.evidence import GUIDELINE, Causes, name_hash
 
 _MOST_INSIGHTS = 3  # that are noted for one served region
 
@@ -25,7 +25,7 @@ class CauseMap:
     def __init__(self, episode: Episode) -> None:
         shape, served = episode.picture.working_shape, episode.served
         causes = [(Mask.empty(shape), -1, tuple[str, ...]())]
-        causes += [(Mask.from_box(shape, it.xyxy), -1, it.insights) for it in served.suppressed if it.insights]
+        causes += [(Mask.from_box(shape, it.xyxy), -1, it.insights or (GUIDELINE,)) for it in served.suppressed]
         causes += [(region.mask, -1, region.insights) for region in served.regions]
         edits = sorted(enumerate(episode.corrections), key=lambda edit: -edit[1].mask.area)
         causes += [

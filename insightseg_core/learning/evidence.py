@@ -20,6 +20,8 @@ NO_LABEL = -1
 SEVERAL_LABELS = -2
 DRAWN = "(drawn)"
 """The class of a served region that no detector found: a VLM's box, or a region of another source."""
+GUIDELINE = "(guideline)"
+"""Stands among the insights of a cause where a guideline left a region out."""
 
 
 def name_hash(name: str) -> int:

@@ -13,7 +13,7 @@ from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Source
 from insightseg_core.data.insights import CountedEpisode, Insight
 from insightseg_core.data.policy import label_key
-from insightseg_core.learning.evidence import PixelEvidence, RegionEvidence, TrueRegions, name_hash
+from insightseg_core.learning.evidence import GUIDELINE, PixelEvidence, RegionEvidence, TrueRegions, name_hash
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.learning.table import Names
 from insightseg_core.models.objects import is_asked
@@ -57,7 +57,7 @@ class EpisodeEvidence:
         cls, episode: CountedEpisode, regions: RegionEvidence, idle: Set[int] = frozenset()
     ) -> EpisodeEvidence:
         """`idle` holds the `name_hash` of each id of the insights that do not count."""
-        causes = regions.causes
+        causes, idle = regions.causes, idle | {name_hash(GUIDELINE)}  # the guideline alone explains what it left out
         owners = [episode.insight_of.get(index, "") for index in causes.correction.tolist()]
         teacher = _SUPERVISOR_WEIGHT if episode.origin.source is Source.SUPERVISOR else 1
         weights = [

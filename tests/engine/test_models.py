@@ -1,5 +1,6 @@
 """The real models. Those whose weights cannot be downloaded run as the real class with a tiny random config."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import imagecodecs
@@ -79,7 +80,8 @@ def test_a_learned_prompt_makes_a_click_give_what_was_drawn(fast):
     assert outliner.prompted(None, click).iou(wanted) < 0.5
     assert outliner.prompted(None, click, learned).iou(wanted) > 0.85
     spoon = (320, 60, 430, 330)
-    assert outliner.outlines(stack([spoon]), learned)[0].mask().iou(outliner.prompted(spoon, (), learned)) > 0.9
+    (part,), whole = outliner.outlines(stack([spoon]), learned), outliner.prompted(spoon, (), learned)
+    assert part.mask().iou(whole & Mask.from_box(whole.shape, part.xyxy)) > 0.9  # only that much is decoded
 
 
 def test_torch_and_openvino_agree(fast, home):
@@ -116,7 +118,8 @@ def test_the_python_api_learns_from_one_deletion_on_a_real_photo(home):
     served = labeller.predict(PHOTOS / "motorcycle_left.png")
     assert served.regions
     assert labeller.predict(PHOTOS / "motorcycle_right.png").regions
-    labeller.learn(PHOTOS / "motorcycle_left.png", [], served)
+    noted = tuple(replace(region, note="It is parked indoors, in the garage") for region in served.regions)
+    labeller.learn(PHOTOS / "motorcycle_left.png", [], replace(served, regions=noted))
     after = labeller.predict(PHOTOS / "motorcycle_right.png")
     assert (after.regions, bool(after.suppressed)) == ((), True)
     assert labeller.insights()[0].rule == "Do not label a motorcycle in a garage."

@@ -7,6 +7,7 @@ from insightseg_core.data.insights import InsightState
 from insightseg_core.data.rules import read_rule, rule_fields
 from insightseg_core.errors import InputError
 from insightseg_core.guidelines.reading import parse_policy
+from insightseg_core.learning.evidence import name_hash
 from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.steering import Steering
 from insightseg_core.memory.transfer import export_memory, import_memory
@@ -169,7 +170,13 @@ def test_a_correction_outranks_a_guideline_for_its_look_alikes(engine, memory, m
     engine.learn(Submission(Origin("a", 1), scene(PINK, 1), policy, (region("Person", walker),), served), memory)
     (kept,) = engine.predict(scene(PINK, 2), policy, memory).regions
     assert kept.insights == (memory.snapshot().insights[0].id,)
-    assert not engine.predict(scene(RED, 3), policy, memory).regions
+    unseen = engine.predict(scene(RED, 3), policy, memory)
+    assert not unseen.regions
+
+    engine.learn(Submission(Origin("b", 2), scene(RED, 3), policy, (), unseen), memory)
+    taught = memory.snapshot().training_set({}).episodes[-1]
+    people = taught.regions.candidates[taught.regions.candidates.features.class_hash == name_hash("person")]
+    assert taught.weight[people.cause].tolist() == [0]
 
 
 def test_a_rule_goes_stale_when_files_that_are_learned_later_do_the_opposite(engine, memory):
