@@ -14,6 +14,7 @@ ROWS = {
     "predict": first_pass.predict,
     "prepared": annotating.prepared,
     "click": annotating.click,
+    "fitting": annotating.fitting,
     "lesson": annotating.lesson,
     "load": annotating.load,
     "recall": scale.recall,

@@ -13,6 +13,7 @@ from benchmarks.speed.rig import Rig, Row
 from benchmarks.speed.table import duration, faster, under
 
 ANNOTATORS = 8
+_BETWEEN_CLICKS = 0.5  # seconds
 TIMEOUTS = {"/health": 1.0, "/setup": 3.0, "/webhook": 1.0}  # Label Studio's, in seconds
 
 
@@ -46,6 +47,23 @@ def click(rig: Rig) -> Iterator[Row]:
     plain = float(rig.python(["-m", "benchmarks.speed.plain_click", *images.images(min(rig.count, 4) + 1)]))
     yield faster(f"Smart-tool click, {images.name}", float(np.array(seconds)[1:, 1:].mean()), plain, 25)
     yield Row("  a first click, on an image not embedded yet", duration(float(np.array(seconds)[1:, 0].mean())))
+
+
+def fitting(rig: Rig) -> Iterator[Row]:
+    """Clicks on one embedded image, before and while the server trains the memory's adapters anew."""
+    images = rig.sets[0]
+    points = np.random.default_rng(0).uniform(15, 85, (2, 5 * rig.count, 2)).tolist()
+    with serving(rig, images) as backend:
+        task = new_task(rig.photos(images)[0])
+        backend.click(task, 50, 50)
+        idle = mean(backend.click(task, x, y) for x, y in points[0])
+        backend.retrain()
+        busy = []
+        for x, y in points[1]:
+            time.sleep(_BETWEEN_CLICKS)
+            if backend.is_busy():
+                busy.append(backend.click(task, x, y))
+    yield under(f"A click while adapters are trained, {images.name}", mean(busy), idle, 2)
 
 
 def lesson(rig: Rig) -> Iterator[Row]:

@@ -15,8 +15,10 @@ import httpx
 from benchmarks.speed.rig import ImageSet, Rig, unseen
 from insightseg.label_studio.templates import template
 from insightseg.service.overview import failed_jobs, waiting_jobs
+from insightseg_core.memory import schema
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.writer import writing
 
 Json = dict[str, Any]
 
@@ -93,9 +95,19 @@ class Backend:
         while len(self.memory.origins()) < episodes:
             self._pause(0.02)
 
+    def retrain(self) -> None:
+        """Drop the adapters, and wait until the server has ordered new ones."""
+        with writing(self._database, self.memory.name) as writer:
+            writer.remove(schema.adapters)
+        while not self.is_busy():
+            self._pause(0.2)
+
+    def is_busy(self) -> bool:
+        return bool(waiting_jobs(self._database, self.memory.name))
+
     def settle(self) -> None:
         """Until no background job is left."""
-        while waiting_jobs(self._database, self.memory.name):
+        while self.is_busy():
             self._pause(0.2)
 
     def _pause(self, seconds: float) -> None:
