@@ -71,11 +71,12 @@ def work_saved_text(saved: Mapping[str, Any]) -> list[str]:
             f"Predictions add {-value:.0f}% to the work" if high < 0 else "Predictions save no clear share of the work"
         )
     clicks, without, taken = (saved["actions"][name]["value"] for name in ("clicks", "none", "patch"))
+    spread = f"The share saved is likely between {low:z.0f}% and {high:z.0f}%."
+    spread = "These images do not vary enough to say how sure that is." if low == high else spread
     lines = [
         headline,
         f"Once half of the images are learned, an object takes {taken:.2f} actions (clicks and deletions). It takes "
-        f"{clicks:.2f} by clicks alone, and {without:.2f} from predictions without memory. "
-        f"The share saved is likely between {low:z.0f}% and {high:z.0f}%.",
+        f"{clicks:.2f} by clicks alone, and {without:.2f} from predictions without memory. {spread}",
     ]
     if (minutes := saved["minutes_per_100"])["spent"] is not None:
         lines.append(
