@@ -18,7 +18,8 @@ from insightseg_core.data.images import Picture
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.data.scoring import score_image, summarise
-from insightseg_core.evaluation.actions import ious_by_click, review
+from insightseg_core.data.work import review
+from insightseg_core.evaluation.actions import ious_by_click
 from insightseg_core.formats.labelled import Truth
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory

@@ -132,7 +132,16 @@ def decode_picture(data: bytes, name: str, side: int = WORKING_SIDE) -> Picture:
 
 
 def reduced_shape(shape: Shape, side: int = WORKING_SIDE) -> Shape:
-    scale = min(1.0, side / max(shape))
+    return _fitted_shape(shape, min(side, max(shape)))
+
+
+def fitted(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+    """Enlarged or reduced so that the longer side is `side`."""
+    return resize(pixels, _fitted_shape((pixels.shape[0], pixels.shape[1]), side))
+
+
+def _fitted_shape(shape: Shape, side: int) -> Shape:
+    scale = side / max(shape)
     return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
 
 

@@ -10,8 +10,6 @@ from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region
 from insightseg_core.data.work import GOOD_IOU, review
 
-__all__ = ["Click", "count_actions", "ious_by_click", "review"]
-
 MOST_CLICKS = 8
 
 _MOST_CLICKED = 3  # objects of an image, which stand for all that need clicks

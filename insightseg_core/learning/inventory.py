@@ -29,8 +29,7 @@ def side_of(kind: CorrectionKind) -> Role:
 def detected(perception: Perception, picture: Picture) -> Objects:
     """What the trained detector sees, in working pixels."""
     found = perception.objects(picture, perception.detector.classes[:1])
-    kept = np.flatnonzero(found.scores >= LEAST_SCORE)
-    return Objects(found.xyxy[kept], tuple(found.names[index] for index in kept), found.scores[kept])
+    return found.take(np.flatnonzero(found.scores >= LEAST_SCORE))
 
 
 def take_inventory(perception: Perception, episode: Episode) -> Inventory:

@@ -57,6 +57,9 @@ class Objects:
     def __len__(self) -> int:
         return len(self.names)
 
+    def take(self, rows: NDArray[np.intp]) -> Objects:
+        return Objects(self.xyxy[rows], tuple(self.names[row] for row in rows), self.scores[rows])
+
     def __add__(self, other: Objects) -> Objects:
         scores = np.concatenate([self.scores, other.scores])
         return Objects(np.vstack([self.xyxy, other.xyxy]), self.names + other.names, scores)

@@ -96,7 +96,7 @@ def load_annotations(studio: LabelStudio, project: Imported, finished: Finished)
                 if is_crowd(truth) and not project.control_chosen and (roomy := with_polygons(xml)) != xml:
                     projects.set_label_config(studio, project.id, xml := roomy)
                 drawn = as_result(truth, parse_config(xml), picture.shape)
-                studio.call("POST", f"/api/tasks/{task.id}/annotations/", json={"result": drawn.result})
+                studio.create_annotation(task.id, {"result": drawn.result})
                 project.loaded.add(digest)
                 totals.images += 1
                 totals.regions += len(truth.regions)

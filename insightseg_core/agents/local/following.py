@@ -146,8 +146,7 @@ class Follower:
     def _objects_meant(self, word: str, least_score: float = 0) -> Objects:
         found = self._detected
         rows = np.flatnonzero(found.among(names_meant(word, self.perception.detector.classes)))
-        rows = rows[found.scores[rows] >= least_score]
-        return Objects(found.xyxy[rows], tuple(found.names[row] for row in rows), found.scores[rows])
+        return found.take(rows[found.scores[rows] >= least_score])
 
     @cached_property
     def _detected(self) -> Objects:
@@ -160,7 +159,7 @@ class Follower:
             boxes = stack(tile.place_box(as_box(box)) for box in found.xyxy)
             own = np.flatnonzero([tile.owns(as_box(box)) for box in boxes])
             xyxy = as_shares(boxes[own], whole.working_shape) * np.tile(self.picture.working_shape[::-1], 2)
-            objects += Objects(xyxy.astype(np.float32), tuple(found.names[row] for row in own), found.scores[own])
+            objects += replace(found.take(own), xyxy=xyxy.astype(np.float32))
         return objects
 
 

@@ -17,7 +17,7 @@ from insightseg_core.agents.vlm.provider import Photo
 from insightseg_core.agents.vlm.schema import Line, Numbered, RuleNumber, Scope
 from insightseg_core.data.corrections import Correction, CorrectionKind
 from insightseg_core.data.episodes import Episode
-from insightseg_core.data.images import WORKING_SIDE, Picture, encode_jpeg, resize
+from insightseg_core.data.images import WORKING_SIDE, Picture, encode_jpeg, fitted
 from insightseg_core.data.insights import Directive
 from insightseg_core.data.policy import Rule
 from insightseg_core.data.regions import Usage
@@ -102,6 +102,4 @@ class VlmAnalyzer:
 
 def _close_up(picture: Picture, edit: Correction) -> Photo:
     crop = picture.crop(picture.surround(edit.mask.xyxy, 1.6, 64))
-    scale = _CROP_SIDE / max(crop.shape[:2])
-    shape = max(round(crop.shape[0] * scale), 1), max(round(crop.shape[1] * scale), 1)
-    return Photo(encode_jpeg(resize(crop, shape)), detailed=False)
+    return Photo(encode_jpeg(fitted(crop, _CROP_SIDE)), detailed=False)

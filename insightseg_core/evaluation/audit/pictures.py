@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from insightseg_core.data.images import Picture, encode_jpeg, resize
+from insightseg_core.data.images import Picture, encode_jpeg, fitted
 from insightseg_core.data.masks import Mask
 
 SIDE = 480
@@ -20,9 +20,8 @@ def close_up(picture: Picture, mask: Mask) -> bytes:
         picture = picture.in_detail()
     mask = mask.resized(picture.working_shape)
     window = picture.surround(mask.xyxy, _CONTEXT, _LEAST_VIEW)
-    view = picture.crop(window)
-    rows, columns = (max(round(side * SIDE / max(view.shape[:2])), 1) for side in view.shape[:2])
-    canvas = resize(view, (rows, columns))
+    canvas = fitted(picture.crop(window), SIDE)
+    rows, columns = canvas.shape[:2]
     enlarged = Mask.from_dense(mask.window(window)).resized((rows, columns)).dense()
     outlines, _ = cv2.findContours(enlarged.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     for colour, width in ((_EDGING, 4), (_LINE, 2)):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from insightseg_core.data.boxes import ious
 from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Episode, Origin
-from insightseg_core.data.images import WORKING_SIDE, encode_jpeg, reduced_shape, resize
+from insightseg_core.data.images import WORKING_SIDE, encode_jpeg, fitted, reduced_shape, resize
 from insightseg_core.data.insights import Insight
 from insightseg_core.data.masks import Box, Mask, Window
 from insightseg_core.data.overlay import Colour, draw_overlay
@@ -109,9 +109,7 @@ def marked_picture(episode: Episode, correction: int | None, region: int | None,
     height, width = picture.working_shape
     window = picture.surround(mask.xyxy, _CONTEXT, _LEAST_CONTEXT * max(height, width))
     window = (0, 0, width, height) if whole else window
-    crop = picture.crop(window)
-    scale = (WORKING_SIDE if whole else _SIDE) / max(crop.shape[:2])
-    canvas = resize(crop, (max(round(crop.shape[0] * scale), 1), max(round(crop.shape[1] * scale), 1))).copy()
+    canvas = fitted(picture.crop(window), WORKING_SIDE if whole else _SIDE).copy()
     for kept in (it.mask for it in episode.submitted if it.label == label):
         _outline(canvas, kept, window, _WHITE, 1)
     _outline(canvas, mask, window, colour, 3 if label else 2)

@@ -9,7 +9,6 @@ from insightseg.web.pages.chart import edits_chart
 from insightseg_core.data.work import LabelWork
 from insightseg_core.evaluation.readiness import LATELY, readiness
 from insightseg_core.memory.controls import Controls
-from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.records import EpisodeSummary
 from insightseg_core.memory.snapshots import MemoryView
 from insightseg_core.memory.track_record import finished_by_people
@@ -45,7 +44,7 @@ class Pace:
     images: int = 0
 
 
-def progress_of(memory: Memory, view: MemoryView) -> dict[str, Any]:
+def progress_of(view: MemoryView) -> dict[str, Any]:
     finished = finished_by_people(view.records, view.controls)
     live, others = ([it for it in finished if it.origin.live is side] for side in (True, False))
     return {

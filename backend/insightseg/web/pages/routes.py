@@ -90,9 +90,10 @@ def build_router(context: ServiceContext) -> APIRouter:
 
     @router.get("/{name}/insights/{insight}")
     def insight_page(name: str, insight: str, done: str = "") -> Response:
-        view = memory_of(name).view()
+        memory = memory_of(name)
+        view = memory.view()
         found = find_insight(view, insight)
-        return HTMLResponse(views.insight_page(memory_of(name), view, found, notice(memory_of(name), done, found.id)))
+        return HTMLResponse(views.insight_page(memory, view, found, notice(memory, done, found.id)))
 
     @router.get("/{name}/insights/{insight}/preview")
     def preview(name: str, insight: str) -> Response:

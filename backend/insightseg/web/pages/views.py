@@ -43,7 +43,7 @@ def memory_page(engine: Engine, memory: Memory, notice: str) -> str:
         controls=controls,
         held=sum(record.held for record in view.records),
         by_state={state.value: [insight for insight in insights if insight.state is state] for state in InsightState},
-        **progress_of(memory, view),
+        **progress_of(view),
         disagreements=find_disagreements(memory),
         annotators=[(name, number) for name, number in annotators.most_common() if not controls.excludes(name)],
         waiting=waiting_jobs(memory.database, memory.name),
