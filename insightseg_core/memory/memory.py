@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
-from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy import ColumnElement, exists, func, select, true
 
 from insightseg_core.data.arrays import Floats
 from insightseg_core.data.episodes import Episode, Origin
@@ -23,6 +23,15 @@ from insightseg_core.memory.writer import accepts, writing
 from insightseg_core.models.catalogue import text_version, with_text_version
 
 _episodes = schema.episodes.c
+
+TOTAL_REVISION = select(func.sum(schema.memories.c.revision)).scalar_subquery()
+"""Rises with every write to any memory."""
+
+
+def revisions(database: Database) -> dict[str, int]:
+    """By each memory's name, a number that rises with every write to it."""
+    with database.read() as connection:
+        return dict(connection.execute(select(schema.memories.c.name, schema.memories.c.revision)).tuples().all())
 
 
 def list_memories(database: Database) -> list[str]:
@@ -145,6 +154,9 @@ class Memory:
     def keys_of_image(self, digest: str, prefix: str) -> list[str]:
         """Those that start with `prefix`, oldest first."""
         return self._keys((_episodes.image == digest) & _episodes.key.startswith(prefix))
+
+    def keys_by_time(self) -> list[str]:
+        return self._keys(true())
 
     def outdated(self, encoder: str) -> list[str]:
         """The keys of episodes whose vectors are not all this encoder's, oldest first."""

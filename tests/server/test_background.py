@@ -4,10 +4,12 @@ import itertools
 import time
 from types import SimpleNamespace
 
+from sqlalchemy import event
+
 from insightseg.jobs.model import JobFilter
 from insightseg.label_studio.fetch import ImageFetcher
 from insightseg.service import retrieval
-from tests.server.messages import UNWANTED, WANTED, boxes, drawn, scene
+from tests.server.messages import UNWANTED, WANTED, Project, boxes, drawn, scene
 from tests.support.label_studio import eventually
 
 BOTH = [WANTED, UNWANTED]
@@ -130,3 +132,26 @@ def test_retrieve_predictions_on_1000_tasks_ends_with_1000_predictions(team, sta
     backend.rest()
     assert backend.context.queue.count(JobFilter(outcomes=["posted"])) >= 30
     assert team.predictions() == {number: [BOTH] for number in tasks}
+
+
+def test_an_idle_server_asks_the_database_no_more_for_thirty_projects_than_for_one(backend):
+    upkeep, statements = backend.service._upkeep, []
+
+    def cost():
+        for _ in range(3):
+            upkeep.tick()
+            upkeep.warm()
+        statements.clear()
+        upkeep.tick()
+        upkeep.warm()
+        return len(statements)
+
+    for loop in (*backend.service._clock_loops, *backend.service._job_loops):
+        loop.stop()
+        loop.thread.join()
+    event.listen(backend.context.database.engine, "before_cursor_execute", lambda *_: statements.append(1))
+    backend.version(Project(number=1))
+    one = cost()
+    for number in range(2, 31):
+        backend.version(Project(number=number))
+    assert cost() == one > 0

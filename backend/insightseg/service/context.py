@@ -90,9 +90,11 @@ class ServiceContext:
             self._in_studio[project.key] = found is not None and found.uid == project.key
         return self.studio if self._in_studio.get(project.key) else None
 
-    def settle(self, project: ProjectRecord) -> None:
+    def settle(self, project: ProjectRecord, *, keep_memory: bool = True) -> None:
         """Move the project's version if its lessons call for it."""
-        if self.projects.settle(project, self.memory(project.memory).snapshot()):
+        name = project.memory
+        memory = self.memory(name) if keep_memory or name in self._memories else Memory(self.database, name)
+        if self.projects.settle(project, memory.snapshot()):
             self.queue.put(self.after_new_version(project), revive=True)
 
     def after_new_version(self, project: ProjectRecord) -> list[Job]:

@@ -6,11 +6,12 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, case, or_, select, update
+from sqlalchemy import ColumnElement, case, func, or_, select, update
 
 from insightseg.label_studio.messages import TITLE, project_id
 from insightseg.service.schema import projects
 from insightseg_core.memory.database import Database
+from insightseg_core.memory.memory import TOTAL_REVISION
 from insightseg_core.memory.model import Snapshot
 
 VERSION_PREFIX = "insightseg-"
@@ -45,6 +46,7 @@ class Projects:
         self._database = database
         self._engine = engine
         self._debounce = debounce
+        self._writes = 0
 
     def find(self, key: str) -> ProjectRecord | None:
         with self._database.read() as connection:
@@ -62,6 +64,12 @@ class Projects:
             return [
                 ProjectRecord(**row._asdict()) for row in connection.execute(select(projects).order_by(projects.c.key))
             ]
+
+    def change_stamp(self) -> tuple[object, ...]:
+        """One row that changes with any memory, with the set of projects, and with what this process writes to one."""
+        writes, figures = self._writes, (func.count(), func.count(projects.c.lessons), func.max(projects.c.moved))
+        with self._database.read() as connection:
+            return writes, *connection.execute(select(TOTAL_REVISION, *figures).select_from(projects)).one()
 
     def create(self, key: str, config: str, instructions: str | None, memory: str | None) -> ProjectRecord:
         number, version = project_id(key), _next_version(f"{VERSION_PREFIX}0-")
@@ -119,9 +127,13 @@ class Projects:
         if project.lessons is None:
             self._change(project, unchanged & projects.c.lessons.is_(None), lessons=lessons)
             return False
-        if lessons == project.lessons or now < project.moved + self._debounce:
+        if lessons == project.lessons or now < self.next_move(project):
             return False
         return self._change(project, unchanged, lessons=lessons, moved=now, version=_next_version(project.version))
+
+    def next_move(self, project: ProjectRecord) -> float:
+        """The time from which lessons may move the version again."""
+        return project.moved + self._debounce
 
     def version_holds(self, project: ProjectRecord, snapshot: Snapshot) -> bool:
         """Whether the version still stands for what this process would predict."""
@@ -146,7 +158,9 @@ class Projects:
             values["announced"] = case((projects.c.announced == TITLE, values["version"]), else_=projects.c.announced)
         statement = update(projects).where(projects.c.key == project.key, *conditions).values(values)
         with self._database.write() as connection:
-            return connection.execute(statement).rowcount > 0
+            changed = connection.execute(statement).rowcount > 0
+        self._writes += 1
+        return changed
 
 
 def _next_version(version: str) -> str:
