@@ -10,6 +10,7 @@ from functools import partial
 
 from insightseg_core.agents.adapting import train_adapters
 from insightseg_core.agents.deriving import derive, derive_outdated
+from insightseg_core.agents.detector_use import DetectorUse
 from insightseg_core.agents.local.coverage import GuidelineUse, guideline_uses
 from insightseg_core.agents.local.following import overlapping
 from insightseg_core.agents.local.lessons import draw_lessons
@@ -31,6 +32,7 @@ from insightseg_core.data.tiles import tiles_for
 from insightseg_core.errors import InputError
 from insightseg_core.learning.selection import SOURCES, Fit, fit_sources
 from insightseg_core.learning.sources import RegionSource
+from insightseg_core.learning.training import LabelPrior
 from insightseg_core.memory.controls import Controls
 from insightseg_core.memory.fits import Fits
 from insightseg_core.memory.memory import Memory
@@ -62,6 +64,7 @@ class Engine:
         self._answerer = PromptAnswerer(perception)
         self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
         self._sources, self._fits = sources, Fits(perception.cache, sources)
+        self._detector_use = DetectorUse(sources)
 
     @property
     def name(self) -> str:
@@ -166,7 +169,9 @@ class Engine:
         check_submission(submission)
         if not memory.accepts(submission.origin):
             return None
-        return self.store(self.episode_of(submission), memory)
+        if pixels_only := not self._needs_detectors(memory, submission.policy):
+            submission = replace(submission, served=submission.served or Prediction(submission.picture.shape))
+        return self.store(self.episode_of(submission), memory, pixels_only=pixels_only)
 
     def episode_of(self, submission: Submission) -> Episode:
         """A submission with its corrections."""
@@ -180,9 +185,9 @@ class Engine:
         stored = picture.in_detail() if across > 1 else picture
         return build_episode(replace(submission, picture=stored, ignored=ignored), served)
 
-    def store(self, episode: Episode, memory: Memory) -> Episode | None:
+    def store(self, episode: Episode, memory: Memory, *, pixels_only: bool = False) -> Episode | None:
         """The episode is stored before a VLM is asked about it, so a failure there loses nothing."""
-        learned = self._derive(episode)
+        learned = self._derive(episode, pixels_only=pixels_only)
         if not memory.save(episode, learned):
             return None
         if not learned.analysed and episode.origin.key in memory.unanalysed():
@@ -226,8 +231,7 @@ class Engine:
 
     def warm(self, memory: Memory, policy: Policy) -> None:
         """Fit the memory, and load the models that it needs."""
-        snapshot, _, fit = self._consult(memory, policy)
-        self.perception.prepare(fit.detector.classes(()), snapshot.adapters.prompt(ANY_LABEL) if snapshot else None)
+        self.perception.prepare(self.fit(memory, policy).detector.classes(()))
 
     def _first_pass(
         self, picture: Picture, policy: Policy, recalled: Recollection, worker: Worker | None
@@ -261,17 +265,26 @@ class Engine:
     def _consult(self, memory: Memory | None, policy: Policy) -> tuple[Snapshot | None, Policy, Fit]:
         """A memory's snapshot if these models can use it, the policy under its labels' present names, and the fit."""
         view = memory.view() if memory else None
-        controls = view.controls if view else Controls()
         snapshot = self._usable(view) if view else None
-        policy = policy.renamed(controls.present_names(policy.labels, time.time()))
-        priors = {label: self._local.prior(label, controls.former_names(label)) for label in sorted(policy.labels)}
+        policy, priors = self._priors(view.controls if view else Controls(), policy)
         return snapshot, policy, self._fits.of(memory.name if memory else "", snapshot, priors)
+
+    def _priors(self, controls: Controls, policy: Policy) -> tuple[Policy, dict[str, LabelPrior]]:
+        policy = policy.renamed(controls.present_names(policy.labels, time.time()))
+        return policy, {
+            label: self._local.prior(label, controls.former_names(label)) for label in sorted(policy.labels)
+        }
 
     def _usable(self, view: MemoryView) -> Snapshot | None:
         return view.snapshot if view.snapshot.image_version == image_version(self.perception.encoder) else None
 
-    def _derive(self, episode: Episode) -> Learned:
-        learned = derive(self.perception, episode, {}, analysed=True)
+    def _needs_detectors(self, memory: Memory, policy: Policy) -> bool:
+        """For learning. A VLM Worker's regions are checked by their evidence."""
+        priors = self._priors(memory.controls(), policy)[1]
+        return self._worker is not None or self._detector_use.is_needed(memory, self.perception.encoder, priors)
+
+    def _derive(self, episode: Episode, *, pixels_only: bool = False) -> Learned:
+        learned = derive(self.perception, episode, {}, analysed=True, pixels_only=pixels_only)
         gated = passes_gate((issue_count(edit.kind for edit in episode.corrections), 0))
         return replace(learned, analysed=not (self._analyzer and gated and learned.lessons))
 

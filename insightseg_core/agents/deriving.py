@@ -13,9 +13,16 @@ from insightseg_core.memory.model import Learned
 from insightseg_core.models.perception import Perception
 
 
-def derive(perception: Perception, episode: Episode, written: Mapping[int, Directive], *, analysed: bool) -> Learned:
+def derive(
+    perception: Perception,
+    episode: Episode,
+    written: Mapping[int, Directive],
+    *,
+    analysed: bool,
+    pixels_only: bool = False,
+) -> Learned:
     """`written` has the sentences that are known already, by the index of their corrections."""
-    regions, pixels = gather_evidence(perception, episode)
+    regions, pixels = gather_evidence(perception, episode, pixels_only=pixels_only)
     lessons = draw_lessons(perception, episode, written)
     return Learned(
         perception.encoder, lessons, {"regions": write_evidence(regions), "pixels": write_evidence(pixels)}, analysed

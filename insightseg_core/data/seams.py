@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from scipy.cluster.hierarchy import DisjointSet
+import scipy
 
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Layout, Prediction, Region, Suppression
@@ -26,7 +26,7 @@ def join_tiles(parts: Sequence[tuple[Tile, Prediction]]) -> Prediction:
         suppressed += (it for it in gone if tile.owns(it.xyxy))
 
     seen = {id(region): (tile, region) for tile, regions in found.items() for region in regions}
-    objects = DisjointSet(seen)
+    objects = scipy.cluster.hierarchy.DisjointSet(seen)
     for first, second in (pair for pair in combinations(found, 2) if pair[0].meets(pair[1].window)):
         shared, others = Mask.from_box(shape, first.window) & Mask.from_box(shape, second.window), Layout(found[second])
         for region in found[first]:

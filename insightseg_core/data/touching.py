@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
+import scipy
 
 from insightseg_core.data.masks import TOUCHING, Mask
 from insightseg_core.data.regions import Layout, Region
@@ -12,7 +12,7 @@ _LEAST_MEMBER = 0.1  # of the largest in a group: a smaller region is a speck, a
 
 def touching_groups(regions: Sequence[Region], gap: int = TOUCHING) -> list[list[Region]]:
     """Regions in chains with at most `gap` pixels between neighbours, in order. A lone one is a group too."""
-    layout, groups = Layout(regions), DisjointSet(map(id, regions))
+    layout, groups = Layout(regions), scipy.cluster.hierarchy.DisjointSet(map(id, regions))
     for region in regions:
         for other in layout.near(region.mask, gap + 1):
             if not groups.connected(id(region), id(other)) and region.mask.touches(other.mask, gap):

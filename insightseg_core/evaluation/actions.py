@@ -28,11 +28,18 @@ def ious_by_click(click: Click, true: Region) -> Iterator[float]:
         yield guess.iou(true.mask)
 
 
+def clicks_for(click: Click, true: Region) -> int:
+    return len(list(ious_by_click(click, true)))
+
+
 def count_actions(
-    click: Click, truth: Sequence[Region], predicted: Sequence[Region], ignored: Sequence[Region] = ()
+    clicks_needed: Callable[[Region], int],
+    truth: Sequence[Region],
+    predicted: Sequence[Region],
+    ignored: Sequence[Region] = (),
 ) -> float:
     """An estimate for one image, from clicks on a few of its objects. A box is drawn in one action."""
     missed, deletions = review([it for it in truth if it.mask], predicted, ignored)
     sample = [missed[index] for index in islice(np.random.default_rng(0).permutation(len(missed)), _MOST_CLICKED)]
-    clicks = [1 if region.box_only else len(list(ious_by_click(click, region))) for region in sample]
+    clicks = [1 if region.box_only else clicks_needed(region) for region in sample]
     return deletions + (len(missed) * float(np.mean(clicks)) if clicks else 0)

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +17,7 @@ import numpy as np
 
 from insightseg_core.data.clicking import Point
 from insightseg_core.data.episodes import Origin, Submission
+from insightseg_core.data.images import Picture
 from insightseg_core.data.insights import Insight
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.policy import Policy, label_key
@@ -22,12 +25,13 @@ from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.data.scoring import ScoreSums, comparable, score_image
 from insightseg_core.data.work import LabelWork, count_work
 from insightseg_core.errors import InputError
-from insightseg_core.evaluation.actions import Click, count_actions
+from insightseg_core.evaluation.actions import clicks_for, count_actions
 from insightseg_core.formats.labelled import Example, Truth
 from insightseg_core.learning.adapters.model import Adapters
 from insightseg_core.memory.adapters import Basis, save_adapters
 from insightseg_core.memory.database import Database
 from insightseg_core.memory.memory import Memory
+from insightseg_core.memory.model import Snapshot
 from insightseg_core.memory.recall import RecallMode
 from insightseg_core.pipeline import Engine
 
@@ -36,6 +40,8 @@ Arm = Literal["none", "cls", "patch"]
 
 RECALLS: tuple[RecallMode, ...] = ("cls", "patch")
 MEMORY_NAME = "evaluate"
+
+_ORDERS_OF_A_DEAL = 4  # each deal costs two fits of the adapters
 
 
 @dataclass(frozen=True)
@@ -97,39 +103,40 @@ def replay(
 ) -> Replay:
     """Each image is predicted and scored before its labels reach the memory, and each run starts from an empty one.
 
-    Adapters are trained once for each order, halfway through, and serve both kinds of recall.
+    Adapters are trained halfway through, once for all orders that have the same first half.
     Each step runs inside `guard(name)`. If that swallows an error, the image is left out of every arm's figures.
     """
-    generator = np.random.default_rng(plan.seed)
-    orders = [generator.permutation(len(examples)).tolist() for _ in range(plan.shuffles)]
-    usable = set(range(len(examples)))
+    orders, usable = _orders(len(examples), plan), set(range(len(examples)))
+    annotator = _Annotator(engine, policy, plan)
+    trained: dict[frozenset[int], Adapters] = {}
 
-    trained: dict[tuple[int, ...], Adapters] = {}
-
-    def run(order: Sequence[int], memory: Memory | None, recall: RecallMode) -> dict[int, Step]:
-        steps = {}
+    def run(order: Sequence[int], memory: Memory | None, recalls: Sequence[RecallMode]) -> list[dict[int, Step]]:
+        steps, half = {}, len(order) // 2
         for position, index in enumerate(order):
-            if memory and position == len(order) // 2:
-                if tuple(order) not in trained:
+            if memory and position == half:
+                if (seen := frozenset(order[:half])) not in trained:
                     engine.adapt(memory)
-                    trained[tuple(order)] = memory.snapshot().adapters
-                save_adapters(memory.database, memory.name, Basis.fixed(memory.snapshot()), trained[tuple(order)])
+                    trained[seen] = memory.snapshot().adapters
+                save_adapters(memory.database, memory.name, Basis.fixed(memory.snapshot()), trained[seen])
             if index in usable:
                 with guard(examples[index].name):
-                    steps[index] = _step(engine, examples[index], policy, plan, memory, recall)
-            advance()
+                    steps[index] = annotator.meet(examples[index], memory, recalls)
+            for _ in recalls:
+                advance()
         usable.intersection_update(steps)
         if len(usable) < 2:
             raise InputError("a replay needs at least two usable images: one to learn from, and one to predict")
-        return steps
+        return [{index: own[arm] for index, own in steps.items()} for arm in range(len(recalls))]
 
     # With no memory the order makes no difference, so one run serves every shuffle.
-    runs: dict[Arm, list[dict[int, Step]]] = {"none": [run(orders[0], None, "patch")] * plan.shuffles}
+    runs: dict[Arm, list[dict[int, Step]]] = {"none": run(orders[0], None, ["patch"]) * plan.shuffles}
     insights: dict[Arm, tuple[Insight, ...]] = {}
-    for order in orders:
-        for recall in RECALLS:
-            with _throwaway_memory() as memory:
-                runs.setdefault(recall, []).append(run(order, memory, recall))
+    # What a VLM is reminded of decides what is learned next, so there each kind of recall has a memory of its own.
+    together = [(it,) for it in RECALLS] if engine.reads_sentences or plan.refine else [RECALLS]
+    for order, recalls in product(orders, together):
+        with _throwaway_memory() as memory:
+            for recall, steps in zip(recalls, run(order, memory, recalls), strict=True):
+                runs.setdefault(recall, []).append(steps)
                 insights.setdefault(recall, memory.snapshot().insights)
 
     kept = {index: place for place, index in enumerate(sorted(usable))}
@@ -144,32 +151,63 @@ def replay(
     )
 
 
-def _step(
-    engine: Engine, example: Example, policy: Policy, plan: Plan, memory: Memory | None, recall: RecallMode
-) -> Step:
-    picture, truth = example.load(policy)
-    if plan.refine:
-        refined = engine.refine(picture, policy, memory, recall=recall)
-        first, final, passes = refined.first, refined.best, len(refined.issue_counts)
-    else:
-        first = final = engine.predict(picture, policy, memory, recall=recall)
-        passes = 1
+def _orders(count: int, plan: Plan) -> list[list[int]]:
+    """The images are dealt into halves, which come first by turns, each time in a new order."""
+    generator, dealt, orders = np.random.default_rng(plan.seed), np.arange(count), []
+    for shuffle in range(plan.shuffles):
+        dealt = dealt[::-1] if shuffle % _ORDERS_OF_A_DEAL else generator.permutation(count)
+        orders.append(np.concatenate([generator.permutation(it) for it in np.split(dealt, [count // 2])]).tolist())
+    return orders
 
-    def click(label: str, points: Sequence[Point]) -> Mask:
-        return engine.segment(picture, points=points, label=label, policy=policy, memory=memory)
 
-    first_sums = _score(first, truth, click)
-    final_sums = _score(final, truth, click) if plan.refine else first_sums
-    if memory and not plan.unattended and (asked := truth.asked(policy)):
-        # A person's episode outranks the Supervisor's on its image, so it must hold all that the first pass got wrong.
-        origin = Origin(picture.digest, time.time(), example.teacher, task=example.name)
-        engine.learn(
-            Submission(origin, picture, asked, truth.regions, first, truth.under(asked).ignored, truth.points), memory
-        )
-    boxed = any(region.box_only for region in truth.regions)
-    work = count_work(first.shape, first.regions, truth.regions, _unjudged(first, truth))
-    by_clicks = 0 if memory else count_actions(click, comparable(truth.regions, ())[0], ())
-    return Step(first_sums, final_sums, passes, boxed, json.dumps(first.to_json()), work, by_clicks)
+class _Annotator:
+    """Scores each first pass, clicks on what it lacks, and submits the true labels."""
+
+    def __init__(self, engine: Engine, policy: Policy, plan: Plan) -> None:
+        self._engine, self._policy, self._plan = engine, policy, plan
+        self._clicks: dict[tuple[object, ...], int] = {}
+
+    def meet(self, example: Example, memory: Memory | None, recalls: Sequence[RecallMode]) -> list[Step]:
+        """A step for each kind of recall. The first pass of the last one is the one that is corrected."""
+        picture, truth = example.load(self._policy)
+        passes = [self._passes(picture, memory, recall) for recall in recalls]
+        clicks = partial(self._clicks_needed, picture, memory, memory.snapshot() if memory else None)
+        boxed, steps = any(region.box_only for region in truth.regions), []
+        by_clicks = 0 if memory else count_actions(clicks, comparable(truth.regions, ())[0], ())
+        for first, final, count in passes:
+            sums = _score(first, truth, clicks)
+            work = count_work(first.shape, first.regions, truth.regions, _unjudged(first, truth))
+            final_sums = sums if final is first else _score(final, truth, clicks)
+            steps.append(Step(sums, final_sums, count, boxed, json.dumps(first.to_json()), work, by_clicks))
+        if memory and not self._plan.unattended and (asked := truth.asked(self._policy)):
+            # A person's episode outranks the Supervisor's on its image, so it must hold all that was served wrong.
+            origin, ignored = (
+                Origin(picture.digest, time.time(), example.teacher, task=example.name),
+                truth.under(asked).ignored,
+            )
+            self._engine.learn(Submission(origin, picture, asked, truth.regions, first, ignored, truth.points), memory)
+        return steps
+
+    def _passes(
+        self, picture: Picture, memory: Memory | None, recall: RecallMode
+    ) -> tuple[Prediction, Prediction, int]:
+        """The first, the best, and how many there were."""
+        if self._plan.refine:
+            refined = self._engine.refine(picture, self._policy, memory, recall=recall)
+            return refined.first, refined.best, len(refined.issue_counts)
+        first = self._engine.predict(picture, self._policy, memory, recall=recall)
+        return first, first, 1
+
+    def _clicks_needed(self, picture: Picture, memory: Memory | None, snapshot: Snapshot | None, true: Region) -> int:
+        """Counted once for all rounds in which the tool is the same. Memory changes it by adapters and by tiles."""
+
+        def click(label: str, points: Sequence[Point]) -> Mask:
+            return self._engine.segment(picture, points=points, label=label, policy=self._policy, memory=memory)
+
+        tool = (snapshot.digest if picture.file else snapshot.adapters_id) if snapshot else ""
+        if (key := (picture.digest, true.label, true.mask.xyxy, true.mask.area, tool)) not in self._clicks:
+            self._clicks[key] = clicks_for(click, true)
+        return self._clicks[key]
 
 
 @contextmanager
@@ -181,10 +219,10 @@ def _throwaway_memory() -> Iterator[Memory]:
         yield Memory(store, MEMORY_NAME)
 
 
-def _score(prediction: Prediction, truth: Truth, click: Click) -> ScoreSums:
+def _score(prediction: Prediction, truth: Truth, clicks: Callable[[Region], int]) -> ScoreSums:
     sides = *comparable(truth.regions, prediction.regions), _unjudged(prediction, truth)
     sums = score_image(prediction.shape, *sides)
-    return sums._replace(objects=len(truth.regions), actions=count_actions(click, *sides))
+    return sums._replace(objects=len(truth.regions), actions=count_actions(clicks, *sides))
 
 
 def _unjudged(prediction: Prediction, truth: Truth) -> tuple[Region, ...]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import cv2
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from insightseg_core.data.masks import Mask, Shape
 from insightseg_core.data.polygons import Vertices
@@ -27,7 +27,7 @@ def exact_outline(mask: Mask) -> Vertices:
     hanging: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
     for index in range(1, len(rings)):
         if index <= _ANCHORS:
-            anchors = KDTree(np.concatenate(rings[:index]))
+            anchors = scipy.spatial.KDTree(np.concatenate(rings[:index]))
         distances, nearest = anchors.query(rings[index])
         parent, vertex = places[nearest[start := int(distances.argmin())]]
         hanging[parent].append((vertex, index, start))

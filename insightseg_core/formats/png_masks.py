@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from insightseg_core.data.limits import check_regions
 from insightseg_core.data.masks import Mask, Shape
@@ -188,7 +188,7 @@ def _by_value(values: Values, wanted: Collection[int]) -> Iterator[tuple[int, Ma
     check_regions(len(wanted), "the mask")
     keys = np.array(sorted(present(values)))
     ranks = np.searchsorted(keys, values).astype(np.int32) + 1
-    windows = dict(zip(keys.tolist(), ndimage.find_objects(ranks), strict=True))
+    windows = dict(zip(keys.tolist(), scipy.ndimage.find_objects(ranks), strict=True))
     shape = values.shape[0], values.shape[1]
     masks = (
         Mask.from_crop(shape, rows.start, columns.start, values[rows, columns] == value)

@@ -186,6 +186,8 @@ class RegionEvidence:
     contacts: Contacts | None = None
     extents: Extents | None = None
     inventory: Inventory | None = None
+    pixels_only: Flags | None = None
+    """Present if no detector and no segmenter was run, so that the lack of candidates says nothing."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,7 @@
-"""Turning one episode into evidence. The result depends on the episode and the models, never on the memory."""
+"""Turning one episode into evidence. The result depends on the episode and the models.
+
+Memory only decides whether the part that the detectors need is worth gathering; see `detector_use.py`.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -49,16 +52,12 @@ _MOST_SEGMENTER_TRIALS = 2  # true boxes of a label
 _MOST_COMPANIONS = 12
 
 
-def all_objects(perception: Perception, episode: Episode) -> Objects:
-    """What both detectors find. The first always runs: one of its classes may turn out to mean a label."""
-    classes = [name for label in episode.policy.labels for name in perception.classes_for(label)]
-    return perception.objects(episode.picture, [*classes, *perception.detector.classes[:1]])
-
-
-def gather_evidence(perception: Perception, episode: Episode) -> tuple[RegionEvidence, PixelEvidence]:
+def gather_evidence(
+    perception: Perception, episode: Episode, *, pixels_only: bool = False
+) -> tuple[RegionEvidence, PixelEvidence]:
     causes, tiles = CauseMap(episode), []
     for view in views_of(episode):
-        tiles.append(_Gatherer(perception, view.episode, causes.within(view.tile)).gather())
+        tiles.append(_Gatherer(perception, view.episode, causes.within(view.tile), pixels_only).gather())
     regions, pixels = join_evidence(tiles, view.episode.picture.working_shape)
     whole = replace(
         regions,
@@ -67,6 +66,7 @@ def gather_evidence(perception: Perception, episode: Episode) -> tuple[RegionEvi
         contacts=observe_contacts(episode, causes),
         extents=observe_extents(episode, causes),
         inventory=take_inventory(perception, episode),
+        pixels_only=np.ones(1, bool) if pixels_only else None,
     )
     return whole, pixels
 
@@ -74,13 +74,19 @@ def gather_evidence(perception: Perception, episode: Episode) -> tuple[RegionEvi
 class _Gatherer:
     """Gathers from one view. Labels are indexes into the episode's, and objects indexes into `self.objects`."""
 
-    def __init__(self, perception: Perception, episode: Episode, causes: CauseMap) -> None:
+    def __init__(self, perception: Perception, episode: Episode, causes: CauseMap, pixels_only: bool) -> None:
         self.perception, self.episode, self.picture = perception, episode, episode.picture
         self.labels, self.shape = episode.policy.labels, episode.picture.working_shape
-        self.causes = causes
+        self.causes, self.trials = causes, 0 if pixels_only else _MOST_SEGMENTER_TRIALS
 
         meant = {name for label in self.labels for name in perception.classes_for(label)}
-        found, served = all_objects(perception, episode), episode.served.regions
+        # The trained detector runs for any label, since one of its classes may turn out to mean it.
+        found = (
+            Objects.none()
+            if pixels_only
+            else perception.objects(self.picture, [*meant, *perception.detector.classes[:1]])
+        )
+        served = () if pixels_only else episode.served.regions
         explained = ious(drawn_objects(served).xyxy, found.xyxy[found.among(meant)]).max(axis=1, initial=0) >= _SAME_BOX
         self.objects = found + drawn_objects([served[index] for index in np.flatnonzero(~explained)])
         self.meant = self.objects.among({*meant, DRAWN})
@@ -197,7 +203,7 @@ class _Gatherer:
         labels = [self.labels.index(region.label) for region in self.regions]
         reached = np.full(len(labels), np.nan, np.float32)
         for label in self.truth:
-            for index in np.flatnonzero(np.array(labels) == label)[:_MOST_SEGMENTER_TRIALS]:
+            for index in np.flatnonzero(np.array(labels) == label)[: self.trials]:
                 reached[index] = self.outliner.mask(as_box(self.true_boxes[index])).iou(self.regions[index].mask)
         crowding = {label: labels.count(label) / len(clumps(mask)) for label, mask in self.truth.items()}
         return TrueRegions(

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 
 from insightseg_core.data.arrays import Floats
 
@@ -43,5 +43,5 @@ def fit_logistic(
         slope = (((odds / total - wanted) * weight) @ features).T + ridge[:, None] * coef
         return float(value + 0.5 * np.sum(ridge[:, None] * coef**2)), (unwhiten.T @ slope).ravel()
 
-    found = minimize(loss, (upper @ start).ravel(), jac=True, method="L-BFGS-B", options=_SEARCH)
+    found = scipy.optimize.minimize(loss, (upper @ start).ravel(), jac=True, method="L-BFGS-B", options=_SEARCH)
     return np.asarray(unwhiten @ found.x.reshape(-1, classes), np.float32)

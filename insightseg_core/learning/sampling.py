@@ -23,7 +23,12 @@ def draw(rng: np.random.Generator, strata: Sequence[tuple[NDArray[np.bool_], int
 
 
 def patches_at(patches: NDArray[Any], shape: Shape, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.int8]:
-    """The bilinear blend of patch vectors at pixels of an image of `shape`, one byte a component."""
+    """`blend_at`, one byte a component."""
+    return np.asarray((blend_at(patches, shape, rows, columns) * _LEVELS).round().clip(-127, 127), np.int8)
+
+
+def blend_at(patches: NDArray[Any], shape: Shape, rows: NDArray[Any], columns: NDArray[Any]) -> Floats:
+    """The bilinear blend of patch vectors at pixels of an image of `shape`."""
     height, width = patches.shape[:2]
     y = ((rows + 0.5) * height / shape[0] - 0.5).clip(0, height - 1).astype(np.float32)
     x = ((columns + 0.5) * width / shape[1] - 0.5).clip(0, width - 1).astype(np.float32)
@@ -31,7 +36,7 @@ def patches_at(patches: NDArray[Any], shape: Shape, rows: NDArray[Any], columns:
     for row, down in ((np.floor(y), 1 - y % 1), (np.ceil(y), y % 1)):
         for column, across in ((np.floor(x), 1 - x % 1), (np.ceil(x), x % 1)):
             blend += (down * across)[:, None] * patches[row.astype(int), column.astype(int)]
-    return np.asarray((blend * _LEVELS).round().clip(-127, 127), np.int8)
+    return blend
 
 
 def design_matrix(cues: NDArray[Any], patches: NDArray[np.int8]) -> Floats:

@@ -73,6 +73,7 @@ def read_regions(arrays: Arrays) -> RegionEvidence:
         _read_table(evidence.Contacts, arrays) if "contact_cause" in arrays else None,
         _read_table(evidence.Extents, arrays) if "extent_cause" in arrays else None,
         inventory,
+        arrays.get("pixels_only"),
     )
 
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit, softmax
 
 from insightseg_core.data.arrays import Floats
@@ -171,8 +171,11 @@ def _laplace(voters: Examples, covariance: NDArray[np.float64]) -> tuple[NDArray
         shift = covariance @ coef
         chance = expit(prior + shift)
         curvature = np.maximum(weight * chance * (1 - chance), _LEAST_CURVATURE)
-        factor = cho_factor(covariance + np.diag(1 / curvature), check_finite=False)
-        step = cho_solve(factor, shift + weight * (voters.wanted - chance) / curvature, check_finite=False) - coef
+        factor = scipy.linalg.cho_factor(covariance + np.diag(1 / curvature), check_finite=False)
+        step = (
+            scipy.linalg.cho_solve(factor, shift + weight * (voters.wanted - chance) / curvature, check_finite=False)
+            - coef
+        )
         coef = min((coef + step * share for share in _STEP_SHARES), key=cost)
         if np.abs(covariance @ step).max() < _CONVERGED:
             break

@@ -12,7 +12,7 @@ from insightseg_core.learning.training import LabelPrior, TrainingSet
 from insightseg_core.memory.model import Snapshot
 from insightseg_core.models.cache import Cache
 
-_REVISION = 5  # of how sources are fitted and what a fit holds; raising it fits every memory anew
+_REVISION = 6  # of how sources are fitted and what a fit holds; raising it fits every memory anew
 _KEPT = 16  # in RAM, one for each memory and set of labels in use
 
 

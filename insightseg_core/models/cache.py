@@ -28,7 +28,9 @@ logger = logging.getLogger(__name__)
 
 
 class Cache:
-    def __init__(self, folder: Path, limit_bytes: int) -> None:
+    def __init__(self, folder: Path, limit_bytes: int, *, spills: bool = True) -> None:
+        """Unless it `spills`, only `write` puts anything on the disk."""
+        self._spills = spills
         self._folder = folder
         self._limit = limit_bytes
         self._recent = LRUCache[str, Arrays](min(_RAM_BYTES, limit_bytes), size_of)
@@ -46,7 +48,7 @@ class Cache:
     def get(self, key: tuple[object, ...]) -> Arrays | None:
         with self._lock:
             arrays = self._recent.get(_name(key))
-        if arrays is None and (arrays := self.read(key)) is not None:
+        if arrays is None and self._spills and (arrays := self.read(key)) is not None:
             self.put(key, arrays, on_disk=False)
         return arrays
 
@@ -62,14 +64,15 @@ class Cache:
     def put(self, key: tuple[object, ...], arrays: Arrays, *, on_disk: bool = True) -> None:
         with self._lock, contextlib.suppress(ValueError):  # too large to keep
             self._recent[_name(key)] = arrays
-        if on_disk:
+        if on_disk and self._spills:
             self.write(key, arrays)
 
     def write(self, key: tuple[object, ...], arrays: Arrays) -> None:
         """To the disk alone."""
         try:
+            data = pack(arrays)
             with self._lock:
-                self._write(_name(key), pack(arrays))
+                self._write(_name(key), data)
         except OSError as error:
             logger.warning("Cannot write to the cache in %s: %s", self._folder, error.strerror)
 

@@ -3,8 +3,9 @@
 import shlex
 from dataclasses import astuple, dataclass
 from functools import cache
+from pathlib import PurePath
 
-EVIDENCE_REVISION = 3
+EVIDENCE_REVISION = 4
 """Raise it when evidence holds something else. Stored episodes then get theirs anew, in the background."""
 
 _TEXT, _PARTS = 4, 7  # the text encoder's place among the parts of an encoder's name
@@ -20,6 +21,11 @@ class ModelNames:
     segmenter: str = "facebook/sam2.1-hiera-tiny"
     patch_encoder: str = "facebook/dinov2-small"
     text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def is_default(model: str) -> bool:
+    """Whether it is one of the default models, or a folder of that name."""
+    return PurePath(model).name in {PurePath(name).name for name in astuple(ModelNames())}
 
 
 def encoder_name(names: ModelNames, grid_cells: int) -> str:

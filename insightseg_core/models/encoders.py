@@ -18,6 +18,7 @@ from insightseg_core.data.masks import Box, Shape
 from insightseg_core.models.runtime import Runtime
 
 _CROP_CELLS = 12
+_CROPS_AT_ONCE = 16  # a runtime keeps the memory that its largest batch needed
 _LEAST_OVERLAP = 0.3  # the paper's value
 
 
@@ -29,8 +30,8 @@ class Dino:
 
     def grid(self, pixels: NDArray[np.uint8], cells: int) -> Arrays:
         rows, columns = _layout(pixels, cells)
-        cls, patches = self._encode([pixels], rows, columns)
-        return {"patches": unit(patches[0]).astype(np.float16), "cls": unit(cls[0])}
+        cls, patches, early = self._encode([pixels], rows, columns)
+        return {"patches": unit(patches[0]).astype(np.float16), "cls": unit(cls[0]), "early": early[0]}
 
     def tiled(self, pixels: NDArray[np.uint8], cells: int) -> Floats:
         """Patches of the image's four quarters, each seen alone, which is half the cost of seeing them together."""
@@ -42,15 +43,18 @@ class Dino:
 
     def crops(self, crops: Sequence[NDArray[np.uint8]]) -> Floats:
         """One vector a crop: its CLS token beside the mean of its central patches."""
-        cls, patches = self._encode(crops, _CROP_CELLS, _CROP_CELLS)
+        batches = (crops[start : start + _CROPS_AT_ONCE] for start in range(0, len(crops), _CROPS_AT_ONCE))
+        found = [self._encode(batch, _CROP_CELLS, _CROP_CELLS)[:2] for batch in batches]
+        cls, patches = (np.concatenate(column) for column in zip(*found, strict=True))
         centre = slice(_CROP_CELLS // 4, -(_CROP_CELLS // 4))
         return unit(np.hstack([unit(cls), unit(patches[:, centre, centre].mean(axis=(1, 2)))]))
 
-    def _encode(self, images: Sequence[NDArray[np.uint8]], rows: int, columns: int) -> tuple[Floats, Floats]:
+    def _encode(self, images: Sequence[NDArray[np.uint8]], rows: int, columns: int) -> tuple[Floats, Floats, Floats]:
         network = self._runtime.network("patches", self._model)
         patch = network.facts["patch"]
-        (tokens,) = network.run(np.stack([resize(image, (rows * patch, columns * patch)) for image in images]))
-        return tokens[:, 0], tokens[:, -rows * columns :].reshape(len(images), rows, columns, -1)
+        tokens, early = network.run(np.stack([resize(image, (rows * patch, columns * patch)) for image in images]))
+        last, early = (it[:, -rows * columns :].reshape(len(images), rows, columns, -1) for it in (tokens, early))
+        return tokens[:, 0], last, early
 
 
 def _layout(pixels: NDArray[np.uint8], cells: int) -> Shape:

@@ -27,7 +27,7 @@ _STEP = 224  # the encoder's attention window; other sizes are padded up to it a
 _ALIGN = 32  # the encoder's coarsest stride
 _PART_STEP = 4 * CELL
 _WIDE_SPILL = 0.5  # of a side of a box that is only a rough guess
-_BOXES_AT_ONCE = 32  # each is decoded over the whole window, in up to 256 kB
+_BOXES_AT_ONCE = 16  # the inputs of each take from 1 to 20 MB
 _SPILL, _LEAST_SPILL = 0.15, 6  # how far a mask may reach past its box: as a share of the box's side, and in pixels
 
 
@@ -74,28 +74,37 @@ class Outliner:
     def _window(self) -> Window:
         return window_around(self.around, self.picture.working_shape) if len(self.around) else _WHOLE
 
+    @cached_property
+    def _held(self) -> dict[object, Arrays]:
+        """What was fetched for this outliner, since other images may push it out of the cache meanwhile."""
+        return {}
+
     def embed(self) -> Arrays:
-        key, pixels = (*self.key, self._window), self.picture.pixels
         on_disk = not len(self.around)  # 16 MB at most. Only clicks and adapters are worth that
-        return self.cache.fetch(key, lambda: self.segmenter.encode(pixels, self._window), on_disk=on_disk)
+        return self._fetch("embedding", lambda: self.segmenter.encode(self.picture.pixels, self._window), on_disk)
 
     def mask(self, xyxy: Box) -> Mask:
         return self.outlines(stack([xyxy]))[0].mask()
 
-    def outlines(self, boxes: Floats, learned: LearnedPrompt | None = None) -> list[Outline]:
-        shape, window = self.picture.working_shape, self._window
+    def outlines(self, boxes: Floats, learned: Sequence[LearnedPrompt | None] = ()) -> list[Outline]:
+        """`learned` has a prompt for each box, or is empty."""
+        shape, window, prompts = self.picture.working_shape, self._window, learned or [None] * len(boxes)
         parts = [_grown(box, shape, window) for box in boxes]
-        keys = [(*self.key, "box", window, box.tobytes(), *(learned.digests if learned else ())) for box in boxes]
+        keys = [
+            (*self.key, "box", window, box.tobytes(), *(own.digests if own else ()))
+            for box, own in zip(boxes, prompts, strict=True)
+        ]
         logits = [self.cache.get(key) for key in keys]
-        new = [index for index, found in enumerate(logits) if found is None]
-        for start in range(0, len(new), _BOXES_AT_ONCE):
-            batch = new[start : start + _BOXES_AT_ONCE]
-            corners = _to_canvas(boxes[batch].reshape(-1, 2, 2), shape)
-            decoded = self._decode(corners, (2, 3), learned, [parts[index] for index in batch])
-            for index, (values, covered) in zip(batch, decoded, strict=True):
-                near, around = crop_logits(values, covered, shape, parts[index])
-                logits[index] = stored = {"logits": near.astype(np.float16), "window": np.array(around)}
-                self.cache.put(keys[index], stored)
+        for prompt in dict.fromkeys(prompts):
+            new = [index for index, found in enumerate(logits) if found is None and prompts[index] is prompt]
+            for start in range(0, len(new), _BOXES_AT_ONCE):
+                batch = new[start : start + _BOXES_AT_ONCE]
+                corners = _to_canvas(boxes[batch].reshape(-1, 2, 2), shape)
+                decoded = self._decode_parts(corners, (2, 3), prompt, [parts[index] for index in batch])
+                for index, (values, covered) in zip(batch, decoded, strict=True):
+                    near, around = crop_logits(values, covered, shape, parts[index])
+                    logits[index] = stored = {"logits": near.astype(np.float16), "window": np.array(around)}
+                    self.cache.put(keys[index], stored)
         return [
             Outline(shape, part, sample_logits(found["logits"], tuple(found["window"]), shape, part))
             for part, found in zip(parts, logits, strict=True)
@@ -114,40 +123,42 @@ class Outliner:
         prompts = ([(*box[:2], 2), (*box[2:], 3)] if box else []) + [(x, y, int(inside)) for x, y, inside in points]
         canvas = _to_canvas(np.array([[prompt[:2] for prompt in prompts]], np.float32), shape)
         part = _grown(stack([near])[0], shape, self._window, _WIDE_SPILL) if near else (0, 0, shape[1], shape[0])
-        ((logits, covered),) = self._decode(canvas, [prompt[2] for prompt in prompts], learned, [part])
+        roles, covered = [prompt[2] for prompt in prompts], self._window
+        if learned:
+            ((logits, covered),) = self._decode_parts(canvas, roles, learned, [part])
+        else:
+            logits = self.segmenter.decode(self.embed(), covered, canvas[0], roles)
         return Outline(shape, part, sample_logits(logits, covered, shape, part))
 
-    def _decode(
+    def _decode_parts(
         self, points: Floats, roles: Sequence[int], learned: LearnedPrompt | None, parts: Sequence[Window]
     ) -> list[tuple[Floats, Window]]:
         """For each prompt, logits that cover at least its part of the image, and their window of the canvas."""
-        window = self._window
-        if learned is None:
-            return [(logits, window) for logits in self.segmenter.decode(self.embed(), window, points, roles)]
-        embedding = {**self.embed(), **self._with_patches(learned)}
-        covered = [_cells_around(part, self.picture.working_shape, window) for part in parts]
-        return [
-            (self.segmenter.decode_adapted(embedding, window, cells, own, roles, learned.tokens), cells)
-            for own, cells in zip(points, covered, strict=True)
-        ]
+        covered = [_cells_around(part, self.picture.working_shape, self._window) for part in parts]
+        prompt = (learned.tokens, self._projected(learned)) if learned else None
+        found = self.segmenter.decode_parts(self.embed(), self._window, covered, points, roles, prompt)
+        return list(zip(found, covered, strict=True))
 
-    def _with_patches(self, learned: LearnedPrompt) -> Arrays:
+    def _projected(self, learned: LearnedPrompt) -> Floats:
         def compute() -> Arrays:
             left, top, right, bottom = (edge // CELL for edge in self._window)
             added = resample(self.patches().astype(np.float32) @ learned.projection, (CANVAS // CELL,) * 2)
-            coarse = self.embed()["coarse"].transpose(0, 2, 3, 1) + added[top:bottom, left:right]
-            return {"coarse": np.ascontiguousarray(coarse).transpose(0, 3, 1, 2)}  # a cell's depth lies together
+            return {"added": added[top:bottom, left:right].copy()}
 
-        return self.cache.fetch((*self.key, self._window, learned.digests[0]), compute, on_disk=False)
+        return self._fetch(learned.digests[0], compute, on_disk=False)["added"]
+
+    def _fetch(self, name: str, compute: Callable[[], Arrays], on_disk: bool) -> Arrays:
+        if name not in self._held:
+            self._held[name] = self.cache.fetch((*self.key, self._window, name), compute, on_disk=on_disk)
+        return self._held[name]
 
 
-def load_segmenter(segmenter: Segmenter, pixels: NDArray[np.uint8], learned: LearnedPrompt | None = None) -> None:
+def load_segmenter(segmenter: Segmenter, pixels: NDArray[np.uint8]) -> None:
     """By running it on the smallest window."""
     window, click = (0, 0, _STEP, _STEP), np.ones((1, 2), np.float32)
     embedding = segmenter.encode(pixels, window)
-    segmenter.decode(embedding, window, click[None], (1,))
-    if learned:
-        segmenter.decode_adapted(embedding, window, window, click, (1,), learned.tokens)
+    segmenter.decode(embedding, window, click, (1,))
+    segmenter.decode_parts(embedding, window, [window], click[None], (1,), None)
 
 
 def window_around(boxes: Floats, shape: Shape) -> Window:

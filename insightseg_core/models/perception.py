@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 
+import cv2
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from insightseg_core.data.arrays import Arrays, Floats, unit
 from insightseg_core.data.boxes import as_box, stack
-from insightseg_core.data.images import Picture
+from insightseg_core.data.images import Picture, resize
 from insightseg_core.data.masks import Box, Mask
 from insightseg_core.models.cache import Cache
 from insightseg_core.models.catalogue import ModelNames, encoder_name
 from insightseg_core.models.detectors import Detr, ZeroShotDetector
+from insightseg_core.models.devices import choose_runtime
 from insightseg_core.models.encoders import Dino, SentenceEncoder, pool, resample
 from insightseg_core.models.objects import ASKED, Candidate, Objects, is_asked
-from insightseg_core.models.outlines import LearnedPrompt, Outliner, load_segmenter
-from insightseg_core.models.roles import Detector, OpenDetector, PatchEncoder, Segmenter, TextEncoder
-from insightseg_core.models.runtime import choose_runtime
-from insightseg_core.models.segmenter import Sam
+from insightseg_core.models.outlines import Outliner, load_segmenter
+from insightseg_core.models.roles import Detector, OpenDetector, PatchEncoder, Pixels, Segmenter, TextEncoder
+from insightseg_core.models.runtime import Network, Runtime
+from insightseg_core.models.segmenter import CANVAS, Sam
 from insightseg_core.models.vocabulary import classes_meant, spoken
 
-_REVISION = 2  # of what the stages compute; raising it empties the cache of them
+_REVISION = 5  # of what the stages compute; raising it empties the cache of them
 _GRID_CELLS, _FINE_CELLS = 1344, 3072
 _CROP_CONTEXT = 1.4  # times a box's side
+_KEPT_HEADS = 4  # ready to run, each in some 30 MB
+_CONTRAST = 32  # levels to a standard deviation
 _GREY = 116  # ImageNet's mean
 
 
@@ -50,13 +55,15 @@ class Perception:
     text_encoder: TextEncoder
     cache: Cache
     names: ModelNames
-    runtime_name: str
-    device: str = "cpu"
-    """Where adapters are trained and run."""
+    runtime: Runtime
     adapts: bool = False
     """Whether adapters are trained here. Those that a memory has are used in any case."""
+    encodes_windows: bool = True
+    """False where every image is clicked on anyway, so that the segmenter's one embedding of it serves all prompts."""
     _meanings: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    _prepared: set[tuple[bool, bool]] = field(default_factory=set)
+    _prepared: set[str] = field(default_factory=set)
+    _heads: LRUCache[str, Network] = field(default_factory=lambda: LRUCache(_KEPT_HEADS))
+    _heads_lock: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     def load(
@@ -70,23 +77,25 @@ class Perception:
         adapts: bool = True,
     ) -> Perception:
         """Converted models are kept in `home/models`, and what they computed in `home/cache`."""
-        chosen = choose_runtime(home / "models", device, runtime)
+        return cls.on(choose_runtime(home / "models", device, runtime), home, models, cache_bytes, adapts=adapts)
+
+    @classmethod
+    def on(cls, runtime: Runtime, home: Path, models: ModelNames, cache_bytes: int, *, adapts: bool) -> Perception:
         return cls(
-            Detr(chosen, models.detector),
-            ZeroShotDetector(chosen, models.open_detector),
-            Sam(chosen, models.segmenter),
-            Dino(chosen, models.patch_encoder),
-            SentenceEncoder(chosen, models.text_encoder),
-            Cache(home / "cache", cache_bytes),
+            Detr(runtime, models.detector),
+            ZeroShotDetector(runtime, models.open_detector),
+            Sam(runtime, models.segmenter),
+            Dino(runtime, models.patch_encoder),
+            SentenceEncoder(runtime, models.text_encoder),
+            Cache(home / "cache", cache_bytes, spills=not runtime.keeps_features),
             models,
-            chosen.name,
-            chosen.device,
+            runtime,
             adapts,
         )
 
     @property
     def encoder(self) -> str:
-        """Names all that stored vectors depend on. Precision is left out: it moves a cosine by about 0.001."""
+        """Names all that stored vectors depend on. Precision is left out: it moves a cosine by about 0.01."""
         return encoder_name(self.names, _GRID_CELLS)
 
     def classes_for(self, label: str) -> tuple[str, ...]:
@@ -122,7 +131,34 @@ class Perception:
 
     def grid(self, picture: Picture) -> PatchGrid:
         key = self.key(picture, self.names.patch_encoder, _GRID_CELLS)
-        return PatchGrid(**self.cache.fetch(key, lambda: self.patch_encoder.grid(picture.pixels, _GRID_CELLS)))
+        return PatchGrid(**self.cache.fetch(key, lambda: {it: self._layers(picture)[it] for it in ("patches", "cls")}))
+
+    def head_inputs(self, pixels: Pixels, layers: Arrays | None = None) -> tuple[Floats, Pixels]:
+        """The patches from three layers, joined; and colours at stride 2 of the canvas. Nothing is cached.
+
+        The colours are Lab, and lightness at a standard contrast, which shows the edges in a dim image too.
+        """
+        layers = layers or self.patch_encoder.grid(pixels, _GRID_CELLS)
+        patches = np.dstack([layers["early"] / np.float32(layers["patches"].shape[2] ** 0.5), layers["patches"]])
+        lab = cv2.cvtColor(resize(pixels, (CANVAS // 2,) * 2), cv2.COLOR_RGB2Lab)
+        mean, spread = (float(it[0, 0]) for it in cv2.meanStdDev(lab))
+        standard = (128 + _CONTRAST * (np.arange(256) - mean) / (spread + 1)).clip(0, 255).astype(np.uint8)
+        return patches, np.dstack([lab, cv2.LUT(lab[..., 0], standard)]).astype(np.uint8, copy=False)
+
+    def head_maps(self, picture: Picture, weights: Arrays, digest: str) -> Arrays:
+        """Log-odds on the canvas for each of a head's labels: `masks` at stride 2, and `cores` at stride 4."""
+
+        def compute() -> Arrays:
+            with self._heads_lock:
+                head = self._heads[digest] = self._heads.get(digest) or self.runtime.with_weights("head", weights)
+            masks, cores = head.run(*(it[None] for it in self.head_inputs(picture.pixels, self._layers(picture))))
+            return {"masks": masks[0].astype(np.float16), "cores": cores[0].astype(np.float16)}
+
+        return self.cache.fetch(self.key(picture, self.names.patch_encoder, _GRID_CELLS, digest), compute)
+
+    def _layers(self, picture: Picture) -> Arrays:
+        key = self.key(picture, self.names.patch_encoder, _GRID_CELLS, "layers")
+        return self.cache.fetch(key, lambda: self.patch_encoder.grid(picture.pixels, _GRID_CELLS), on_disk=False)
 
     def fine_patches(self, picture: Picture) -> Floats:
         """A finer grid, for finding what no detector does: the mean of a close look and the view of the whole."""
@@ -149,7 +185,7 @@ class Perception:
     def outliner(self, picture: Picture, around: Floats | None = None) -> Outliner:
         """For prompts anywhere; or, at less cost, for prompts on the boxes in `around` and beside them."""
         key = self.key(picture, self.names.segmenter)
-        around = stack(()) if around is None else around
+        around = around if around is not None and self.encodes_windows else stack(())
         return Outliner(self.segmenter, self.cache, key, picture, around, lambda: self.grid(picture).patches)
 
     def masks(self, picture: Picture, boxes: Sequence[Box]) -> list[Mask]:
@@ -162,27 +198,28 @@ class Perception:
 
         return np.stack([vector(text) for text in texts]) if texts else np.zeros((0, 0), np.float32)
 
-    def prepare(self, classes: Sequence[str], learned: LearnedPrompt | None = None) -> None:
-        """Load the models by running each once; the open detector and the adapted decoder only if they are needed."""
-        asked = any(name.startswith(ASKED) for name in classes)
-        if (asked, bool(learned)) not in self._prepared:
-            pixels = np.zeros((64, 64, 3), np.uint8)
-            self.detector.detect(pixels)
-            if asked:
-                self.open_detector.detect(pixels, ["object"])
-            self.patch_encoder.crops([pixels])
-            self.text_encoder.embed("object")
-            load_segmenter(self.segmenter, pixels, learned)
-            self._prepared.update(product({asked, False}, {bool(learned), False}))
+    def prepare(self, classes: Sequence[str]) -> None:
+        """Load the models by running each once; a detector only if it serves one of the classes."""
+        pixels, asked = np.zeros((64, 64, 3), np.uint8), set(map(is_asked, classes))
+        runs: dict[str, Callable[[], object]] = {
+            "patches": lambda: self.patch_encoder.crops([pixels]),
+            "text": lambda: self.text_encoder.embed("object"),
+            "segmenter": lambda: load_segmenter(self.segmenter, pixels),
+            **({"detector": lambda: self.detector.detect(pixels)} if False in asked else {}),
+            **({"open detector": lambda: self.open_detector.detect(pixels, ["object"])} if True in asked else {}),
+        }
+        for name in sorted(runs.keys() - self._prepared):
+            runs[name]()
+            self._prepared.add(name)
 
     def check(self) -> str:
         """Load and run every model. Returns the runtime and its precision."""
-        self.prepare([ASKED])
-        return self.runtime_name
+        self.prepare([ASKED, *self.detector.classes[:1]])
+        return self.runtime.name
 
     def key(self, picture: Picture, *parts: object) -> tuple[object, ...]:
         """A cache key for what is computed from an image. `parts` names the model and all else that it depends on."""
-        return picture.digest, picture.checksum, _REVISION, self.runtime_name, *parts
+        return picture.digest, picture.checksum, _REVISION, self.runtime.name, *parts
 
 
 def _centred_crop(picture: Picture, box: Floats) -> NDArray[np.uint8]:

@@ -13,14 +13,17 @@ from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region
 from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.learning.adapters import fitting
+from insightseg_core.learning.adapters.examples import Example
 from insightseg_core.learning.adapters.model import Use
 from insightseg_core.learning.adapters.prompting import with_first_pass
+from insightseg_core.learning.adapters.views import mirrorable, views_of
 from insightseg_core.learning.pixels.instances import split_at_cores
 from insightseg_core.learning.pixels.shapes import Shapes
 from insightseg_core.memory import schema
 from insightseg_core.memory.adapters import Basis, save_adapters
 from insightseg_core.memory.memory import Memory, list_memories
 from insightseg_core.memory.steering import Steering
+from insightseg_core.models import head_network
 from insightseg_core.models.outlines import Outline
 from insightseg_core.pipeline import Engine
 from tests.support.fakes import BLUE, GREEN, ORANGE, PINK, RED, SHAPE, fake_perception, picture, region
@@ -199,7 +202,10 @@ def test_an_image_that_is_purged_during_a_fit_leaves_no_features(engine, memory,
     ],
 )
 def test_a_split_or_merge_since_the_fit_decides_how_objects_are_divided(division, splits, regrouped, expected):
-    shapes, head = Shapes(0, 0.1, splits, False, regrouped=regrouped), fitting.Head((), {}, (), np.zeros(0), 5)
+    shapes, head = (
+        Shapes(0, 0.1, splits, False, regrouped=regrouped),
+        fitting.Head((), {}, (), np.zeros(0), 5, np.zeros(0)),
+    )
     assert shapes.updated(Use(head=0.5, division=division), head).division == expected
 
 
@@ -214,7 +220,8 @@ def test_a_labeller_trains_them_but_not_right_after_the_lesson_that_made_them_du
     assert click(engine, memory) == BOTH
 
 
-def test_a_correction_changes_the_next_prediction_although_the_head_disagrees(engine, memory):
+@pytest.mark.parametrize("closer_look", [True, False])
+def test_a_correction_changes_the_next_prediction_although_the_head_disagrees(engine, memory, closer_look):
     def learn(seed, *boxes):
         regions = tuple(region("Weed", box) for _, box in boxes)
         engine.learn(Submission(Origin(f"a{seed}", seed), picture(*boxes, seed=seed), WEEDS, regions), memory)
@@ -229,16 +236,38 @@ def test_a_correction_changes_the_next_prediction_although_the_head_disagrees(en
     for seed in range(3):
         learn(seed, (GREEN, BODY))
     snapshot, source = memory.snapshot(), engine.fit(memory, WEEDS).sources[1]
-    like = fitting.CanvasFeatures.of(engine.perception, hatted(0))
-    weights = {name: 0 * it for name, it in fitting.HeadTrainer(["Weed"], like, "cpu").weights().items()}
-    weights["out_bias"] -= 3  # a head that doubts every pixel
-    head = fitting.Head(("Weed",), weights, ("Weed",), source.coef, 2)
-    adapters = replace(snapshot.adapters, uses={"Weed": Use(head=0.8)}, head=head)
+    weights = {}
+    for name, (outputs, inputs, side) in head_network.layers(32 + 8, 1).items():
+        weights[name], weights[f"{name}_bias"] = (
+            np.zeros(it, np.float32) for it in ((outputs, inputs, side, side), outputs)
+        )
+    weights["masks_bias"] -= 3  # a head that doubts every pixel
+    head = fitting.Head(
+        ("Weed",), weights, ("Weed",), source.coef, 2, fitting.fit_finer(engine.perception, [hatted(0)])
+    )
+    adapters = replace(snapshot.adapters, uses={"Weed": Use(head=0.8, closer_look=closer_look)}, head=head)
     save_adapters(memory.database, memory.name, Basis.of(snapshot, snapshot.episodes), adapters)
     assert found() == [False, False]
     learn(3, (ORANGE, RIGHT))
     assert memory.snapshot().adapters.head is not None
     assert found()[1]
+
+
+def test_a_moved_view_keeps_its_masks_and_spots_on_the_object(engine):
+    example = Example(picture((GREEN, RIGHT)), [region("Weed", RIGHT)], [], ["Weed"], np.ones((256, 256), np.float32))
+    views = list(views_of(engine.perception, example, ["Weed"], 6, np.ones(2, bool), np.random.default_rng(0)))
+    left = replace(example, regions=[region("Weed", (8, 24, 40, 60))])
+    assert [mirrorable(it, ["Weed"]).tolist() for it in ([example] * 2, [example, left])] == [
+        [False, True],
+        [True, True],
+    ]
+    assert len({view.masks.tobytes() for view in views}) == 6
+    for view in views:
+        judged = view.weight[..., 0].repeat(2, axis=0).repeat(2, axis=1) == 255
+        green, marked = (view.colour[..., 1] < 100) & judged, (view.masks[..., 0] > 127) & judged
+        assert (green & marked).sum() > 0.93 * (green | marked).sum()
+        columns, rows = (view.spots[0] * 512).astype(int).T
+        assert marked[rows, columns].mean() > 0.8
 
 
 def test_areas_stay_in_one_piece_and_leave_no_gaps(engine, memory):

@@ -10,14 +10,14 @@ import torch
 import transformers
 
 from insightseg_core.errors import ModelError
-from insightseg_core.models import detectors, runtime
-from insightseg_core.models.runtime import Torch, choose_runtime
+from insightseg_core.models import detectors, devices, networks
+from insightseg_core.models.devices import choose_runtime
+from insightseg_core.models.torch_runtime import Torch
 
 
 class Metal:
     """Stands for every module and tensor on the device, and notes how many threads are using it at each use."""
 
-    config = SimpleNamespace(model_type="owlvit")
     logits = pred_boxes = property(lambda self: self)
 
     def __init__(self):
@@ -30,7 +30,7 @@ class Metal:
         self.users.pop()
         return self
 
-    __call__ = __getitem__ = to = eval = float = sigmoid = cpu = use
+    __call__ = __getitem__ = to = eval = float = requires_grad_ = cpu = use
 
     def __iter__(self):
         return iter([self])
@@ -46,12 +46,15 @@ def test_one_thread_at_a_time_loads_or_runs_any_network_on_mps(monkeypatch):
     metal = Metal()
     monkeypatch.setattr(torch.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch, "tensor", metal.use)
-    monkeypatch.setattr(runtime, "_build", lambda *_: SimpleNamespace(module=metal, facts={}))
+    for kind in ("detector", "open-image"):
+        monkeypatch.setitem(
+            networks.BUILDERS, kind, lambda _: networks.Blueprint(metal, (), {"family": "grounding-dino"})
+        )
     monkeypatch.setattr(detectors, "pretrained", lambda *_: metal)
     monkeypatch.setattr(transformers.AutoProcessor, "from_pretrained", lambda _: lambda **_: metal)
 
     def work(number):
-        mps = Torch("mps", half=True)
+        mps = Torch("mps")
         if number % 2:
             return mps.network("detector", "a").run(np.zeros(1))
         return detectors.ZeroShotDetector(mps, "b").detect(np.zeros((8, 8, 3), np.uint8), list("wxyz"))
@@ -72,14 +75,15 @@ def card(monkeypatch):
             raise RuntimeError(card.error)
         return ones(*shape)
 
-    monkeypatch.setattr(runtime, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(platform="win32"))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", kernel)
     return card
 
 
 def test_a_card_that_works_is_chosen(card, tmp_path, caplog):
-    assert choose_runtime(tmp_path, "auto", "auto").name == "torch on cuda, float16"
+    chosen = choose_runtime(tmp_path, "auto", "auto")
+    assert (chosen.name, chosen.keeps_features) == ("torch on cuda, float16", True)
     assert not caplog.records
 
 

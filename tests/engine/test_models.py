@@ -1,5 +1,7 @@
 """The real models. Those whose weights cannot be downloaded run as the real class with a tiny random config."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,18 +15,20 @@ import transformers
 from PIL import Image
 
 from insightseg_core import Labeller, Mask
-from insightseg_core.data.boxes import stack
+from insightseg_core.data.boxes import ious, stack
 from insightseg_core.data.images import read_picture
 from insightseg_core.data.regions import Region
 from insightseg_core.errors import ModelError
 from insightseg_core.learning.adapters.examples import CanvasFeatures, Example
 from insightseg_core.learning.adapters.prompts import PromptTrainer
+from insightseg_core.models import head_network
 from insightseg_core.models.catalogue import ModelNames, thresholds_for
 from insightseg_core.models.detectors import ZeroShotDetector
 from insightseg_core.models.encoders import Dino
+from insightseg_core.models.openvino_runtime import OpenVino
 from insightseg_core.models.perception import Perception
-from insightseg_core.models.runtime import OpenVino, Torch
 from insightseg_core.models.segmenter import Sam
+from insightseg_core.models.torch_runtime import Torch
 from tests.support.fakes import real_home
 
 PHOTOS = Path(skimage.__file__).parent / "data"
@@ -73,14 +77,14 @@ def test_a_learned_prompt_makes_a_click_give_what_was_drawn(fast):
     wanted = outliner.prompted(box, ()) | outliner.prompted((170, 15, 412, 305), ())
     example = Example(picture, [Region("Cup", wanted)], [], ["Cup"], np.ones((256, 256), np.float32))
     features = CanvasFeatures.of(fast, picture)
-    trainer = PromptTrainer(fast.segmenter.trainable(), ["Cup"], features, "cpu")
+    trainer = PromptTrainer(fast.segmenter.trainable(), ["Cup"], features, fast.runtime)
     list(trainer.train({example: features}, steps=25, rate=2))
     learned = trainer.adapters().prompt("Cup")
 
     assert outliner.prompted(None, click).iou(wanted) < 0.5
     assert outliner.prompted(None, click, learned).iou(wanted) > 0.85
     spoon = (320, 60, 430, 330)
-    (part,), whole = outliner.outlines(stack([spoon]), learned), outliner.prompted(spoon, (), learned)
+    (part,), whole = outliner.outlines(stack([spoon]), [learned]), outliner.prompted(spoon, (), learned)
     assert part.mask().iou(whole & Mask.from_box(whole.shape, part.xyxy)) > 0.9  # only that much is decoded
 
 
@@ -130,10 +134,44 @@ def test_the_open_detector_finds_a_word(fast):
     assert Mask.from_box((512, 512), best.xyxy).iou(Mask.from_box((512, 512), (178, 70, 272, 178))) > 0.5
 
 
+def test_the_open_detector_agrees_with_plain_transformers(fast):
+    names, image = ["human face", "flag", "helmet"], Image.open(PHOTOS / "astronaut.png")
+    plain = transformers.pipeline("zero-shot-object-detection", ModelNames().open_detector)
+    found = fast.open_detector.detect(np.asarray(image), names)
+    for index, name in enumerate(names):
+        theirs = plain(image, candidate_labels=[f"a photo of a {name}"], threshold=0)[0]
+        if theirs["score"] > 0.1:
+            ours = found["xyxy"][found["index"] == index][:1]
+            assert ious(ours, stack([tuple(theirs["box"].values())])).item() > 0.85
+    assert (found["score"] > 0.5).any()
+
+
+def test_converted_models_run_without_torch(fast, home):
+    fast.check()
+    script = f"""
+import pathlib, sys
+from insightseg_core.models.perception import Perception
+Perception.load(pathlib.Path({str(home)!r}), device="cpu").check()
+sys.exit(bool({{"torch", "transformers"}} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_head_is_the_same_on_both_runtimes(fast):
+    rng, weights = np.random.default_rng(0), {}
+    for name, (outputs, inputs, side) in head_network.layers(3 * 384, 3).items():
+        weights[name] = np.float32(rng.normal(0, 1 / side / inputs**0.5, (outputs, inputs, side, side)))
+        weights[f"{name}_bias"] = np.float32(rng.normal(size=outputs))
+    inputs = [it[None] for it in fast.head_inputs(read_picture(PHOTOS / "coffee.png").pixels)]
+    ours, theirs = (runtime.with_weights("head", weights).run(*inputs) for runtime in (fast.runtime, Torch("cpu")))
+    assert [it.shape for it in ours] == [(1, 3, 512, 512), (1, 3, 256, 256)]
+    assert all(np.abs(a - b).mean() < 0.02 * np.abs(b).mean() for a, b in zip(ours, theirs, strict=True))
+
+
 def test_dinov3_drops_its_register_tokens(tmp_path):
     config = transformers.DINOv3ViTConfig(**TINY, num_register_tokens=4)
     transformers.DINOv3ViTModel(config).save_pretrained(tmp_path / "dinov3")
-    runtimes = Torch("cpu", half=False), OpenVino(tmp_path)
+    runtimes = Torch("cpu"), OpenVino(tmp_path)
     plain, fast = (Dino(runtime, str(tmp_path / "dinov3")).grid(PIXELS, 60) for runtime in runtimes)
     assert plain["patches"].shape == (6, 10, 32)
     assert np.allclose(plain["patches"], fast["patches"], atol=0.03)
@@ -172,8 +210,10 @@ def _grounding_dino():
 def test_other_open_detectors_give_boxes_inside_the_image(tmp_path, build):
     torch.manual_seed(0)
     for part in build():
-        part.save_pretrained(tmp_path)
-    found = ZeroShotDetector(Torch("cpu", half=False), str(tmp_path)).detect(PIXELS, ["weed", "young carrot"])
+        part.save_pretrained(tmp_path / "model")
+    found = ZeroShotDetector(OpenVino(tmp_path / "converted"), str(tmp_path / "model")).detect(
+        PIXELS, ["weed", "young carrot"]
+    )
     assert len(found["xyxy"]) > 0
     assert set(found["index"].tolist()) <= {0, 1}
     assert ((found["xyxy"] >= 0) & (found["xyxy"] <= [200, 120, 200, 120])).all()
@@ -189,8 +229,8 @@ def test_a_sam_with_the_windows_of_the_large_checkpoint(tmp_path):
     )
     vision = transformers.Sam2VisionConfig(backbone_config=backbone, backbone_channel_list=[64, 32, 16, 8])
     transformers.Sam2Model(transformers.Sam2Config(vision_config=vision)).save_pretrained(tmp_path)
-    segmenter, corners = Sam(OpenVino(tmp_path / "converted"), str(tmp_path)), np.float32([[[40, 40], [99, 99]]])
-    for window, shape in (((0, 0, 448, 672), (1, 168, 112)), ((0, 0, 1024, 1024), (1, 256, 256))):
+    segmenter, corners = Sam(OpenVino(tmp_path / "converted"), str(tmp_path)), np.float32([[40, 40], [99, 99]])
+    for window, shape in (((0, 0, 448, 672), (168, 112)), ((0, 0, 1024, 1024), (256, 256))):
         assert segmenter.decode(segmenter.encode(PIXELS, window), window, corners, (2, 3)).shape == shape
 
 

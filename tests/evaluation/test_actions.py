@@ -1,7 +1,9 @@
+from functools import partial
+
 import pytest
 
 from insightseg_core.data.masks import Mask
-from insightseg_core.evaluation.actions import count_actions
+from insightseg_core.evaluation.actions import clicks_for, count_actions
 from tests.support.fakes import SHAPE, region
 
 LEFT, RIGHT = region("Car", (10, 10, 50, 50)), region("Car", (70, 10, 110, 50))
@@ -27,4 +29,4 @@ def right_at_the_second_click(label, points):
     ],
 )
 def test_actions_are_deletions_and_clicks(truth, predicted, ignored, actions):
-    assert count_actions(right_at_the_second_click, truth, predicted, ignored) == actions
+    assert count_actions(partial(clicks_for, right_at_the_second_click), truth, predicted, ignored) == actions

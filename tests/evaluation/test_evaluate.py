@@ -66,10 +66,11 @@ def test_no_image_is_predicted_after_its_labels_were_learned(run, monkeypatch):
     monkeypatch.setattr(Engine, "predict", spy)
     run("evaluate", "teach", "teach.json", "--shuffles", 2)
     assert [learned for *_, learned in seen[:4]] == [None] * 4
-    rounds = [seen[start : start + 4] for start in range(4, 20, 4)]
+    rounds = [seen[start + arm : start + 8 : 2] for start in (4, 12) for arm in (0, 1)]
     orders = [[name for _, name, _ in steps] for steps in rounds]
-    assert [steps[0][0] for steps in rounds] == ["cls", "patch"] * 2
+    assert [{recall for recall, *_ in steps} for steps in rounds] == [{"cls"}, {"patch"}] * 2
     assert orders[0] == orders[1] != orders[2] == orders[3]
+    assert set(orders[0][:2]) == set(orders[2][2:])  # so every image is met once with adapters
     for steps, order in zip(rounds, orders, strict=True):
         assert [sorted(learned) for *_, learned in steps] == [sorted(order[:count]) for count in range(4)]
     with stored("evaluate") as memory:

@@ -22,6 +22,7 @@ from insightseg_core.models.cache import Cache
 from insightseg_core.models.catalogue import ModelNames
 from insightseg_core.models.perception import Perception
 from insightseg_core.models.segmenter import CANVAS
+from insightseg_core.models.torch_runtime import Torch
 from insightseg_core.pipeline import Engine
 from tests.support.needs import CACHE
 
@@ -81,19 +82,28 @@ class _Segmenter:
         return {"colours": cells[window[1] // 4 : window[3] // 4, window[0] // 4 : window[2] // 4].copy()}
 
     def decode(self, embedding, window, points, roles):
-        colours, masks = embedding["colours"], []
-        for prompt in np.round((points - window[:2]) / 4).astype(int).clip(0):
-            mask = np.zeros(colours.shape, bool)
-            if roles[0] == 2:
-                box = np.s_[prompt[0, 1] : prompt[1, 1], prompt[0, 0] : prompt[1, 0]]
-                counts = np.bincount(colours[box].ravel(), minlength=2)
-                mask[box] = np.isin(colours[box], (counts[1:].argmax() + 1, 5)) if counts[1:].any() else True
-            for (x, y), role in zip(np.minimum(prompt, np.array(colours.shape[::-1]) - 1), roles, strict=True):
-                if role < 2:
-                    pieces = cv2.connectedComponents((colours == colours[y, x]).astype(np.uint8))[1]
-                    mask[pieces == pieces[y, x]] = bool(role)
-            masks.append(np.where(mask, 8, -8))
-        return np.array(masks, np.float32)
+        colours, prompt = embedding["colours"], np.round((points - window[:2]) / 4).astype(int).clip(0)
+        mask = np.zeros(colours.shape, bool)
+        if roles[0] == 2:
+            box = np.s_[prompt[0, 1] : prompt[1, 1], prompt[0, 0] : prompt[1, 0]]
+            counts = np.bincount(colours[box].ravel(), minlength=2)
+            mask[box] = np.isin(colours[box], (counts[1:].argmax() + 1, 5)) if counts[1:].any() else True
+        for (x, y), role in zip(np.minimum(prompt, np.array(colours.shape[::-1]) - 1), roles, strict=True):
+            if role < 2:
+                pieces = cv2.connectedComponents((colours == colours[y, x]).astype(np.uint8))[1]
+                mask[pieces == pieces[y, x]] = bool(role)
+        return np.where(mask, np.float32(8), np.float32(-8))
+
+    def decode_parts(self, embedding, window, parts, points, roles, learned):
+        found = []
+        for part, own in zip(parts, points, strict=True):
+            left, top, right, bottom = (np.array(part) - np.tile(window[:2], 2)) // 4
+            if learned:
+                logits = (_GAIN * learned[0].mean(axis=0))[embedding["colours"]]
+            else:
+                logits = self.decode(embedding, window, own, roles)
+            found.append(logits[top:bottom, left:right])
+        return found
 
 
 class _AdaptableSegmenter(_Segmenter):
@@ -101,16 +111,12 @@ class _AdaptableSegmenter(_Segmenter):
 
     def encode(self, pixels, window):
         colours = super().encode(pixels, window)["colours"]
-        fine = np.eye(8, dtype=np.float32)[colours].transpose(2, 0, 1)[None]
-        return {"colours": colours, "fine": fine, "middle": fine[..., ::2, ::2], "coarse": fine[..., ::4, ::4]}
-
-    def decode_adapted(self, embedding, window, part, points, roles, tokens):
-        left, top, right, bottom = (np.array(part) - np.tile(window[:2], 2)) // 4
-        return (_GAIN * tokens.mean(axis=0))[embedding["colours"][top:bottom, left:right]]
+        fine = np.eye(8, dtype=np.float32)[colours][None]
+        return {"colours": colours, "fine": fine, "middle": fine[:, ::2, ::2], "coarse": fine[:, ::4, ::4]}
 
     def trainable(self):
-        def decoder(fine, middle, cells, places, log_weights, points, roles, tokens):
-            return ((fine * _GAIN * tokens.mean(dim=1)[..., None, None]).sum(dim=1) + 0 * cells.sum(),)
+        def decoder(fine, middle, cells, places, log_weights, points, roles, tokens, added):
+            return ((fine * _GAIN * tokens.mean(dim=1)[:, None, None]).sum(dim=3, keepdim=True) + 0 * added.sum(),)
 
         return decoder
 
@@ -118,7 +124,8 @@ class _AdaptableSegmenter(_Segmenter):
 class _PatchEncoder:
     def grid(self, pixels, cells):
         shares = cv2.resize(np.eye(8, dtype=np.float32)[_colours(resize(pixels, SHAPE))], (32, 24))
-        return {"patches": _spread(shares).astype(np.float16), "cls": _spread(shares.mean(axis=(0, 1)))}
+        patches, cls = _spread(shares).astype(np.float16), _spread(shares.mean(axis=(0, 1)))
+        return {"patches": patches, "cls": cls, "early": shares}
 
     def tiled(self, pixels, cells):
         return self.grid(pixels, cells)["patches"].astype(np.float32)
@@ -142,7 +149,7 @@ class _TextEncoder:
 def fake_perception(folder, cache_bytes=2**28, models=ModelNames(*["fake"] * 5), *, adapts=False):  # noqa: B008
     segmenter = _AdaptableSegmenter() if adapts else _Segmenter()
     parts = _Detector(), _OpenDetector(), segmenter, _PatchEncoder(), _TextEncoder()
-    return Perception(*parts, Cache(folder / "cache", cache_bytes), models, "fake", adapts=adapts)
+    return Perception(*parts, Cache(folder / "cache", cache_bytes), models, Torch("cpu"), adapts=adapts)
 
 
 def fake_engine(folder, **agents):

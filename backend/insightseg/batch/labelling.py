@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from insightseg.batch.running import Failures, ahead, resumable
 from insightseg.batch.tasks_file import TasksFile
 from insightseg.batch.workbench import Workbench
 from insightseg.batch.written import WrittenFiles
-from insightseg.terminal import err, out, plain, progress, warn
+from insightseg.terminal import out, plain, progress, warn
 from insightseg.vlm import vlm_concurrency
 from insightseg.wording import count
 from insightseg_core.data.episodes import Source
@@ -34,6 +35,8 @@ from insightseg_core.memory.memory import Memory
 from insightseg_core.memory.records import fingerprint
 
 WRITER = "`label`"
+
+_IMAGES_PER_DECODER = 4  # of those that are predicted at once
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,6 @@ class Labelling:
         with open_journal(self._bench.settings.home, self._outputs.coco) as journal:
             self._bench.update_memory()
             self._bench.train_adapters()
-            with err.status("Loading the models (the first run downloads and converts them)"):
-                self._bench.engine.warm(self._bench.memory, self._policy)
             try:
                 self._label(names, journal, failures)
             except InsightSegError:
@@ -92,10 +93,11 @@ class Labelling:
                 journal.discard()
 
     def _label(self, names: dict[Path, str], journal: Journal, failures: Failures) -> None:
-        """Decoding, inference and writing each have their thread, so that the models never wait for a file."""
-        settings = self._bench.settings
-        # Under --refine each image should profit from what the last one taught.
-        threads = vlm_concurrency() if settings.vlm and settings.vlm_role == "all" and not self._refine else 1
+        """Decoding, inference and writing each have their threads, so that the models never wait for a file."""
+        engine = self._bench.engine
+        threads = vlm_concurrency() if engine.reads_sentences else engine.perception.runtime.images_at_once
+        if self._refine:  # each image should profit from what the last one taught
+            threads = 1
 
         def predict(decoded: tuple[Path, Future[Picture]]) -> _Outcome:
             return self._predict(decoded[1].result(), journal)
@@ -103,10 +105,11 @@ class Labelling:
         with (
             resumable(),
             progress() as bar,
-            closing(ahead(read_picture, names)) as pictures,
+            closing(ahead(read_picture, names, math.ceil(threads / _IMAGES_PER_DECODER))) as pictures,
             closing(ahead(predict, pictures, threads)) as outcomes,
         ):
-            for (file, _), future in bar.track(outcomes, len(names), description="Labelling"):
+            task = bar.add_task("Loading the models (the first run downloads and converts them)", total=len(names))
+            for (file, _), future in outcomes:
                 with failures.guard(str(file)):
                     outcome = future.result()
                     prediction = outcome.prediction or journal[outcome.key]
@@ -114,6 +117,7 @@ class Labelling:
                         journal.add(outcome.key, prediction)
                     self._outputs.folders.write(names[file], outcome.picture, prediction, self._policy.labels)
                     self._note(names[file], outcome, prediction)
+                bar.update(task, advance=1, description="Labelling")
 
     def _predict(self, picture: Picture, journal: Journal) -> _Outcome:
         engine, memory = self._bench.engine, self._bench.memory

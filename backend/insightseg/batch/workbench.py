@@ -57,14 +57,17 @@ class Workbench:
 
 
 @contextmanager
-def workbench(memory_name: str, vlm: str | None, *, refine: bool = False) -> Iterator[Workbench]:
+def workbench(
+    memory_name: str, vlm: str | None, *, refine: bool = False, all_clicked: bool = False
+) -> Iterator[Workbench]:
     """However the command ends, it says what the VLM cost."""
     settings = Settings.load(vlm=vlm)
     if refine and not settings.vlm:
         raise InputError("--refine needs a VLM as the Supervisor; name one with --vlm or INSIGHTSEG_VLM")
     start = time.time()
     with closing(settings.open_database()) as database:
-        bench = Workbench(settings, assembly.build_engine(settings, database), Memory(database, memory_name))
+        engine = assembly.build_engine(settings, database, all_clicked=all_clicked)
+        bench = Workbench(settings, engine, Memory(database, memory_name))
         try:
             yield bench
         finally:

@@ -40,7 +40,9 @@ class ServiceContext:
         self.offers = f"{settings.vlm}:{settings.vlm_role}" if settings.vlm else "local"
         self.models = f"models: {engine.perception.encoder}"
         self.needs_met = ("", self.offers, self.models)
-        self.slots = self.settings.inference_slots or (vlm_concurrency() if self.grade is Grade.VLM else 1)
+        runtime = engine.perception.runtime
+        local = runtime.images_at_once if runtime.keeps_features else 1  # on a CPU, a second slot would delay the first
+        self.slots = self.settings.inference_slots or (vlm_concurrency() if self.grade is Grade.VLM else local)
         self.gate = Gate(self.slots)
 
         self.queue = Queue(database, self.settings.lease_seconds, on_job)

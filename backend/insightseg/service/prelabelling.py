@@ -19,7 +19,7 @@ from insightseg_core.errors import InputError
 from insightseg_core.memory.memory import check_name
 
 _PATIENCE = 15  # seconds without a sign of the RQ job runners, after which this process does the work
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.2
 _CLOCK_SLACK = 300  # seconds by which another machine may be behind
 
 
@@ -127,7 +127,8 @@ class Batch:
         return 0
 
     def _run_here(self, predictions: JobFilter) -> None:
-        self._service.run_jobs(predictions, self._context.slots)
+        # Two more threads read and post tasks meanwhile. With a VLM they would pay for calls after a fatal error.
+        self._service.run_jobs(predictions, self._context.slots + (0 if self._context.has_vlm else 2))
         self._service.run_jobs(self._deriving, threads=1)  # predictions may wait for it
 
     def _collect(self, unfinished: set[str], since: float) -> bool:

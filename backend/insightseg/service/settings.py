@@ -13,7 +13,7 @@ class ServiceSettings(Environment):
     """Retrieve Predictions sends every selected task with all its masks, about 20 kB each."""
 
     inference_slots: int | None = Field(default=None, ge=1)
-    """Task opens in progress at once. By default 1, since a model uses every core, or more for a VLM Worker."""
+    """Task opens in progress at once. By default 1, since a model uses every core; more on CUDA or with a VLM."""
     predict_deadline: float = Field(default=45, gt=0)
     """Seconds. Label Studio allows 100, and proxies in front of it often 60."""
     version_debounce: float = Field(default=10, ge=0)

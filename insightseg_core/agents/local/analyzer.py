@@ -20,8 +20,7 @@ from insightseg_core.data.masks import Mask
 from insightseg_core.data.sentences import with_article
 from insightseg_core.data.traits import Flags
 from insightseg_core.guidelines.rules import PROHIBITS
-from insightseg_core.learning.gathering import all_objects
-from insightseg_core.models.objects import is_asked
+from insightseg_core.models.objects import Objects, is_asked
 from insightseg_core.models.perception import Perception
 from insightseg_core.models.vocabulary import classes_named, spoken
 
@@ -43,7 +42,9 @@ class LocalAnalyzer:
 
     def __init__(self, perception: Perception, episode: Episode) -> None:
         self._perception, self._episode = perception, episode
-        self._objects = all_objects(perception, episode)
+        classes = [name for label in episode.policy.labels for name in perception.classes_for(label)]
+        trained = [name for name in classes if not is_asked(name)]  # the open detector's guesses name nothing
+        self._objects = perception.objects(episode.picture, trained) if trained else Objects.none()
 
     def directive(self, edit: Correction) -> Directive:
         if edit.kind in REGROUPINGS:
@@ -70,7 +71,7 @@ class LocalAnalyzer:
     def _named(self, edit: Correction) -> Flags:
         """The objects whose class may be named. Where the detector knows neither label, it is out of its depth."""
         classes = self._perception.classes_for(edit.previous_label or edit.label)
-        return ~self._objects.asked & (not all(map(is_asked, classes)))
+        return np.full(len(self._objects), not all(map(is_asked, classes)))
 
     def _thing(self, edit: Correction) -> str:
         """The object, and the one thing that most sets it apart."""

@@ -6,8 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from insightseg_core.models.runtime import Runtime
+
 _WARM_UP = 0.05  # of the steps
 _MOST_GRADIENT = 1.0
+
+
+def quick_arithmetic(runtime: Runtime) -> torch.autocast:
+    """For a forward pass: bfloat16 on a processor that has it, which halves the time."""
+    return torch.autocast("cpu", torch.bfloat16, enabled=runtime.has_bfloat16)
 
 
 def mask_loss(logits: Tensor, true: Tensor, weight: Tensor, least_area: float = 1.0) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from insightseg_core.data.arrays import Floats
-from insightseg_core.data.images import Picture, resize
+from insightseg_core.data.images import Picture
 from insightseg_core.data.masks import Mask, Shape
 from insightseg_core.data.regions import Region
 from insightseg_core.learning.table import Halves
-from insightseg_core.models.encoders import resample
 from insightseg_core.models.perception import Perception
 from insightseg_core.models.segmenter import CANVAS, CELL
+from insightseg_core.models.torch_runtime import on_host
 
 CELLS = CANVAS // CELL
 """Along each side of the canvas."""
@@ -32,22 +32,13 @@ class CanvasFeatures:
     coarse: Halves
     """The segmenter's, at strides 4, 8 and 16."""
     patches: Halves
-    """The patch encoder's, at stride 16."""
-    colour: NDArray[np.uint8]
-    """Lab, at stride 2."""
+    """The patch encoder's, on its own grid."""
 
     @classmethod
     def of(cls, perception: Perception, picture: Picture) -> CanvasFeatures:
         embedding = perception.outliner(picture).embed()
-        fine, middle, coarse = (
-            embedding[name][0].transpose(1, 2, 0).astype(np.float16, order="C") for name in ("fine", "middle", "coarse")
-        )
-        colour = cv2.cvtColor(resize(picture.pixels, (CANVAS // 2,) * 2), cv2.COLOR_RGB2Lab)
-        return cls(fine, middle, coarse, _on_cells(perception.grid(picture).patches), np.asarray(colour))
-
-    def finer(self, perception: Perception, picture: Picture) -> CanvasFeatures:
-        """With the patches that the head and the pixel classifier use, which a click need not wait for."""
-        return replace(self, patches=_on_cells(perception.fine_patches(picture)))
+        fine, middle, coarse = (on_host(embedding[name])[0].astype(np.float16) for name in ("fine", "middle", "coarse"))
+        return cls(fine, middle, coarse, perception.grid(picture).patches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +78,6 @@ def on_canvas(values: NDArray[Any], stride: int) -> Floats:
 
 def from_canvas(values: NDArray[Any], shape: Shape) -> Floats:
     return np.asarray(cv2.resize(values.astype(np.float32), shape[::-1]), np.float32)
-
-
-def _on_cells(patches: NDArray[Any]) -> Halves:
-    return resample(patches, (CELLS, CELLS)).astype(np.float16)
 
 
 def _method(before: int, after: int) -> int:

@@ -6,22 +6,28 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from insightseg_core.learning.adapters.examples import CanvasFeatures, Example
+from insightseg_core.learning.adapters.finer_patches import fit_finer
 from insightseg_core.learning.adapters.head import HeadTrainer
 from insightseg_core.learning.adapters.model import Adapters, Head
 from insightseg_core.learning.adapters.prompts import PromptTrainer
 from insightseg_core.learning.adapters.validation import Steps, Validation
+from insightseg_core.learning.adapters.views import View, mirrorable, views_of
 from insightseg_core.learning.pixels.source import PixelSource
 from insightseg_core.learning.selection import Fit, fit_sources
 from insightseg_core.learning.sources import Query
 from insightseg_core.learning.training import EpisodeEvidence, TrainingSet
 from insightseg_core.models.perception import Perception
-from insightseg_core.models.runtime import exclusive
+from insightseg_core.models.torch_runtime import exclusive
 
 _HOLD_OUT_EVERY, _MOST_HELD_OUT = 4, 8  # episodes
-_MOST_HEAD_LABELS = 16  # the commonest; each takes half a megabyte an example
+_MOST_HEAD_LABELS = 16  # the commonest
+# The head's views, in megabytes: all together, each, and each for every label. Each takes a run of the patch encoder.
+_VIEWS_MB, _VIEW_MB, _VIEW_LABEL_MB, _MOST_VIEWS_EACH = 440, 2.6, 0.4, 8
 # Steps: at least, more for each example, and at most.
-_PROMPT_STEPS, _HEAD_STEPS = (40, 9, 200), (60, 10, 240)
+_PROMPT_STEPS, _HEAD_STEPS = (40, 9, 200), (100, 20, 460)
 _FINAL_SHARE, _FINAL_RATE = 0.6, 0.6  # of those steps and of the rate, when the held-out episodes have joined
 
 
@@ -39,42 +45,52 @@ def fit_adapters(
     yield
     by_pixels = [label for label in labels if _needs_head(fit, training, label)][:_MOST_HEAD_LABELS]
 
-    for_prompts, for_head = {}, {}
+    perception = replace(perception, encodes_windows=False)
+    perception.runtime.release("detector", "open-image", "text")  # a fit is when a process needs the most memory
+    for_prompts, for_head = {}, {example: list[View]() for example in everything}
+    views = _VIEWS_MB / (_VIEW_MB + _VIEW_LABEL_MB * len(by_pixels))
+    rng, each = np.random.default_rng(0), min(int(views / len(everything)), _MOST_VIEWS_EACH)
+    mirrors = mirrorable(everything, by_pixels)
     for example in everything:
-        features = for_prompts[example] = CanvasFeatures.of(perception, example.picture)
-        for_head[example] = features.finer(perception, example.picture) if by_pixels else features
+        for_prompts[example] = CanvasFeatures.of(perception, example.picture)
         yield
-    like, device = for_head[first[0]], perception.device
-    decoder = perception.segmenter.trainable()
+    perception.runtime.release("sam-encoder")
+    for example in everything:
+        for view in views_of(perception, example, by_pixels, max(each, 1), mirrors, rng) if by_pixels else ():
+            for_head[example].append(view)
+            yield
+    device, decoder = perception.runtime.device, perception.segmenter.trainable()
     with exclusive(device):
-        prompts = PromptTrainer(decoder, labels, like, device)
-        head = HeadTrainer(by_pixels, like, device) if by_pixels else None
+        prompts = PromptTrainer(decoder, labels, for_prompts[first[0]], perception.runtime)
+        head = HeadTrainer(for_head[first[0]][0], perception.runtime) if by_pixels else None
 
     def train(chosen: Sequence[Example], share: float, rate: float, *, with_head: bool) -> Iterator[None]:
         steps = round(share * _steps(len(chosen), *_PROMPT_STEPS))
         yield from _on(device, prompts.train({it: for_prompts[it] for it in chosen}, steps, rate))
         if head and with_head:
             steps = round(share * _steps(len(chosen), *_HEAD_STEPS))
-            yield from _on(device, head.train({it: for_head[it] for it in chosen}, steps, rate))
+            yield from _on(device, head.train([view for it in chosen for view in for_head[it]], steps, rate))
 
-    def trained(source: PixelSource | None) -> Adapters:
+    def trained(source: PixelSource | None, chosen: Sequence[Example]) -> Adapters:
         with exclusive(device):
-            adapters = prompts.adapters()
-            if head is None or source is None:
-                return adapters
-            newest = max(it.episode.origin.time for it in training.episodes)
-            own = Head(tuple(by_pixels), head.weights(), tuple(source.shapes), source.coef, newest)
-            return replace(adapters, head=own)
+            adapters, weights = prompts.adapters(), head.weights() if head else {}
+        if not weights or source is None:
+            return adapters
+        newest = max(it.episode.origin.time for it in training.episodes)
+        to_finer = fit_finer(perception, [it.picture for it in chosen])
+        return replace(
+            adapters, head=Head(tuple(by_pixels), weights, tuple(source.shapes), source.coef, newest, to_finer)
+        )
 
     def query(example: Example, adapters: Adapters) -> Query:
         return Query(example.picture, perception, training.active, adapters)
 
     yield from train(first, 1, 1, with_head=True)
-    uses = yield from Validation(unseen, fit, trained(fit.source(PixelSource)), query).choose()
+    uses = yield from Validation(unseen, fit, trained(fit.source(PixelSource), first), query).choose()
     with_head = any(use.head for use in uses.values())
     yield from train(everything, _FINAL_SHARE, _FINAL_RATE, with_head=with_head)
     linear = (fit_sources(training).source(PixelSource) or fit.source(PixelSource)) if with_head else None
-    return replace(trained(linear), uses=uses)
+    return replace(trained(linear, everything), uses=uses)
 
 
 def _needs_head(fit: Fit, training: TrainingSet, label: str) -> bool:

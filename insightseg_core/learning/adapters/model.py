@@ -14,7 +14,7 @@ from insightseg_core.data.policy import label_key
 from insightseg_core.learning.storage import cacheable
 from insightseg_core.models.outlines import LearnedPrompt
 
-REVISION = 1
+REVISION = 2
 """Of the networks and of what `Adapters` holds. Raising it trains every memory's anew."""
 
 _LABELS_TO_GENERALISE = 3
@@ -43,6 +43,8 @@ class Use:
     """With the head, regions are kept that are much smaller than most of the team's."""
     division: Division = "density"
     """With the head, how touching objects are told apart: as without it, by its cores, or not at all."""
+    closer_look: bool = True
+    """The pixel classifier gets its finer patches, which take twice as long as all the rest. A head may do without."""
 
 
 @cacheable
@@ -56,6 +58,11 @@ class Head:
     """The pixel classifier as it was when the head was trained. What it has learned since counts in full."""
     newest: float
     """The time of the last episode that it was trained on."""
+    to_finer: Floats
+    """For doing without the closer look; see `finer_patches.py`."""
+
+    def index_of(self, label: str) -> int:
+        return [*map(label_key, self.labels)].index(label_key(label))
 
     @cached_property
     def digest(self) -> str:

@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 from insightseg_core.data.arrays import Floats
 from insightseg_core.data.clicking import ANY_LABEL, depth
 from insightseg_core.data.masks import Mask
-from insightseg_core.learning.adapters.descent import Descent, mask_loss
+from insightseg_core.learning.adapters.descent import Descent, mask_loss, quick_arithmetic
 from insightseg_core.learning.adapters.examples import CELLS, CanvasFeatures, Example, on_canvas
 from insightseg_core.learning.adapters.model import Adapters
+from insightseg_core.learning.sampling import blend_at
 from insightseg_core.learning.table import Ints
+from insightseg_core.models.runtime import Runtime
 from insightseg_core.models.segmenter import CANVAS, CELL
 
 _TOKENS = 3  # of each label
@@ -54,9 +56,9 @@ class _Sample:
 
 
 class PromptTrainer:
-    def __init__(self, decoder: Any, labels: Sequence[str], like: CanvasFeatures, device: str) -> None:
-        depths = like.patches.shape[2], like.coarse.shape[2]
-        self._decoder, self._labels, self._device = decoder, labels, device
+    def __init__(self, decoder: Any, labels: Sequence[str], like: CanvasFeatures, runtime: Runtime) -> None:
+        depths, device = (like.patches.shape[2], like.coarse.shape[2]), runtime.device
+        self._decoder, self._labels, self._runtime, self._device = decoder, labels, runtime, device
         self._rng, self._generator = np.random.default_rng(0), torch.Generator().manual_seed(0)
         noise = 0.02 * torch.randn(_TOKENS, depths[1], generator=self._generator)  # or the tokens would stay equal
         self._shared = noise.to(device).requires_grad_()
@@ -90,10 +92,11 @@ class PromptTrainer:
                     self._tensor([getattr(it, name) for it in samples]) for name in ("patches", "true", "weight")
                 )
             kept = (torch.rand(_BATCH, 1, patches.shape[2], generator=self._generator) > _DROPOUT).to(self._device)
-            fine, middle, coarse, *cells = batch
-            coarse = coarse + (patches * kept / (1 - _DROPOUT)) @ self._map
+            added = (patches * kept / (1 - _DROPOUT)) @ self._map
             tokens = self._shared + self._own[[it.label for it in chosen]] * named[:, None, None]
-            (logits,) = self._decoder(fine, middle, coarse, *cells, self._tensor(points), self._tensor(roles), tokens)
+            with quick_arithmetic(self._runtime):
+                logits = self._decoder(*batch, self._tensor(points), self._tensor(roles), tokens, added)[0]
+            logits = logits[..., 0].float()
             descent.step(mask_loss(logits.flatten(1), true, weight).mean())
             if _KINDS[(step + 1) % len(_KINDS)] == "more":
                 found = logits.detach().flatten(1).cpu().numpy() > 0
@@ -137,19 +140,13 @@ def _sample(it: _Object, rng: np.random.Generator) -> _Sample:
         return values.reshape(CELLS, side, CELLS, side, -1)[rows, :, columns].reshape(len(places) * side, side, -1)
 
     features, corners = it.features, np.reshape(it.mask.xyxy, (2, 2))
-    inputs = (
-        column(features.fine).transpose(2, 0, 1),
-        column(features.middle).transpose(2, 0, 1),
-        features.coarse[rows, columns],
-        places,
-        -np.log(chance),
-    )
+    inputs = column(features.fine), column(features.middle), features.coarse[rows, columns], places, -np.log(chance)
     within = np.stack(np.meshgrid(np.arange(_SUB), np.arange(_SUB)), axis=2).reshape(-1, 2)
     xy = CELL * np.column_stack([columns, rows])[:, None] + 4 * within + 2
     box = corners + rng.normal(0, _BOX_JITTER * rng.random() * 1.5, (2, 2)) * (corners[1] - corners[0])
     return _Sample(
         inputs,
-        features.patches[rows, columns],
+        blend_at(features.patches, (CELLS, CELLS), rows, columns),
         column(true).ravel(),
         column(it.weights).ravel() / np.repeat(chance, _SUB**2),
         xy.reshape(-1, 2),

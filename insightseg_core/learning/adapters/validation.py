@@ -14,7 +14,7 @@ from insightseg_core.data.boxes import stack
 from insightseg_core.data.clicking import ANY_LABEL, middle
 from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Layout, Region
-from insightseg_core.data.scoring import score_image
+from insightseg_core.data.scoring import ScoreSums, score_image
 from insightseg_core.learning.adapters.examples import Example
 from insightseg_core.learning.adapters.model import Adapters, Use
 from insightseg_core.learning.adapters.prompting import with_first_pass
@@ -36,6 +36,9 @@ _HEAD_SHARES = (0.5, 0.8)
 _LEANS = (3.0, 7.0)  # log-odds: the first tips an unsure segmenter, and the second overrules a sure one
 # Of IoU. People mostly click where the first pass was wrong, so leaning on it must gain a lot where it is right.
 _LEAST_LEAN_GAIN = 0.02
+# Doing without the segmenter, or the closer look, about halves a first pass. Each is taken if it loses little IoU.
+_SAVINGS: tuple[dict[str, Any], ...] = ({"redraw": False}, {"closer_look": False}, {"closer_look": False, "head": 1.0})
+_BEARABLE_LOSS = 0.01
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,15 @@ class Validation:
                 scores, regions = yield from self._first_passes(uses | tried)
                 for label in _gaining({label: scores[label] for label in tried}, best, tried):
                     uses[label], best[label], found[label] = tried[label], scores[label], regions[label]
+        # A model is saved only if every label can do without it, so a saving is taken for all or for none.
+        for saving in _SAVINGS if all(map(has_head, labels)) else ():
+            if (tried := {label: replace(use, **saving) for label, use in uses.items()}) != uses:
+                regions = (yield from self._first_passes(tried))[1]
+                loss = self._pixel_iou(found) - self._pixel_iou(regions)
+                if loss < _BEARABLE_LOSS:
+                    uses, found = tried, regions
+            if not any(use.closer_look for use in uses.values()):
+                break
         return (yield from self._prompts(uses, found))
 
     def _first_passes(
@@ -97,6 +109,16 @@ class Validation:
             yield
         return scores, masks
 
+    def _pixel_iou(self, found: Mapping[str, Sequence[Sequence[Mask]]]) -> float:
+        """gIoU, which varies less between a few images than `_quality` does."""
+        sums = (
+            _sums(example, label, [Region(label, mask) for mask in own[number]])
+            for label, own in found.items()
+            for number, example in enumerate(self.examples)
+            if label in example.labels
+        )
+        return fmean([it.iou for it in sums if it.pairs] or [1])
+
     def _prompts(self, uses: dict[str, Use], found: Mapping[str, Sequence[Sequence[Mask]]]) -> Steps[dict[str, Use]]:
         """Each object is prompted plainly, with its label, and with none."""
         ious: defaultdict[tuple[str, str, float], defaultdict[str, dict[tuple[int, int], float]]]
@@ -109,7 +131,7 @@ class Validation:
             prompts = {"plain": None, "named": self.adapters.prompt(label)}
             prompts |= {"unnamed": self.adapters.prompt(ANY_LABEL)} if len(uses) > 1 else {}
             for tokens, learned in prompts.items():
-                outlines = outliner.prompted_outline(None, click, learned), *outliner.outlines(stack([box]), learned)
+                outlines = outliner.prompted_outline(None, click, learned), *outliner.outlines(stack([box]), [learned])
                 for kind, outline, prompt in zip(_KINDS, outlines, ((None, click), (box, [])), strict=True):
                     for lean in (0, *_LEANS):
                         leaning = with_first_pass(outline, found[label][number], *prompt, lean) if lean else outline
@@ -150,13 +172,16 @@ def _gaining(new: _Scores, old: _Scores, labels: Iterable[str], least: float = 0
     return {label for label in labels if means.get(label, pooled) > least}
 
 
+def _sums(example: Example, label: str, regions: Sequence[Region]) -> ScoreSums:
+    true, ignored = ([it for it in own if it.label == label] for own in (example.regions, example.ignored))
+    return score_image(example.picture.working_shape, true, regions, ignored)
+
+
 def _quality(example: Example, label: str, regions: Sequence[Region]) -> float:
     """The mean of two IoUs: of the label's pixels; and of each true object with its match, a false one counting 0."""
-    true = [region for region in example.regions if region.label == label]
-    ignored = [region for region in example.ignored if region.label == label]
-    sums = score_image(example.picture.working_shape, true, regions, ignored)
+    true, sums = example.masks(label), _sums(example, label, regions)
     if not sums.pairs:
         return 1.0
     layout = Layout(regions)
-    matched = sum(max((it.mask.iou(near.mask) for near in layout.near(it.mask)), default=0) for it in true)
+    matched = sum(max((it.iou(near.mask) for near in layout.near(it)), default=0) for it in true)
     return (sums.iou + matched / max(len(true) + sums.false, 1)) / 2

@@ -66,6 +66,7 @@ def fit_label(training: TrainingSet, index: ExampleIndex, label: str) -> tuple[L
         first = vote.voters.episode[-MOST_VOTERS // 2] + 1 if len(vote.voters) < len(examples) else 0
         accepted = vote.voters[(held_out > 0) & (vote.voters.features.class_hash != name_hash(DRAWN))]
         shown = ((number, it) for number, it in enumerate(episodes) if number >= first and it.shows(label))
+        shown = ((number, it) for number, it in shown if it.regions.pixels_only is None)
         ious = [_iou(accepted[accepted.episode == number], float(it.truth(label).area.sum())) for number, it in shown]
         fit = replace(fit, vote=vote)
 

@@ -57,15 +57,14 @@ class DetectorSource:
         choices, found = choose(query, {label: self.fits[label] for label in labels}, objects)
         boxes = objects.xyxy[[choice.index for choice in choices]]
         outliner = query.perception.outliner(query.picture, boxes)
-        drawn = [
-            self._draw(query, objects, outliner, *it) for it in zip(choices, outliner.outlines(boxes), strict=True)
-        ]
+        outlines = outliner.outlines(boxes, [query.adapters.redrawing(choice.label) for choice in choices])
+        drawn = [self._draw(query, objects, outliner, *it) for it in zip(choices, outlines, strict=True)]
         classes = {label: self.fits[label].classes(trained) for label in labels}
         strong = objects.scores >= np.where(objects.asked, NATURAL_CUT, LEAST_SCORE)  # weak open boxes mean little
         judged = {label: objects.xyxy[strong & objects.among(names)] for label, names in classes.items()}
         sure = frozenset(label for label, names in classes.items() if not all(map(is_asked, names)))
-        regions, risk = tuple(it for it, _ in drawn), detector_risk(found.expected_errors, (it for _, it in drawn))
-        return replace(found, regions=regions, expected_errors=risk, judged=judged, sure_of_absence=sure)
+        risk = detector_risk(found.expected_errors, outlines)
+        return replace(found, regions=tuple(drawn), expected_errors=risk, judged=judged, sure_of_absence=sure)
 
     def check(self, query: Query, other: Prediction) -> Prediction:
         """Another Worker's prediction, less the regions that annotators' evidence rules out."""
@@ -82,20 +81,16 @@ class DetectorSource:
     def _objects(self, query: Query) -> Objects:
         return query.perception.objects(query.picture, self.classes(query.perception.detector.classes))
 
-    def _draw(
-        self, query: Query, objects: Objects, outliner: Outliner, choice: Choice, outline: Outline
-    ) -> tuple[Region, Outline]:
-        """The region as this team would draw it, and the segmenter's outline behind it.
-
-        Without an adapter, parts change only if an insight is recalled.
-        """
-        fit, plain, with_parts = self.fits[choice.label], outline.mask(), bool(query.recalled(choice.label, PART_KINDS))
-        patches = query.perception.grid(query.picture).patches if with_parts else None
-        if learned := query.adapters.redrawing(choice.label):
-            (outline,) = outliner.outlines(objects.xyxy[[choice.index]], learned)
-            mask = outline.mask() or plain
-        else:
-            mask = fit.edges.redraw(outline, patches) if fit.edges else plain
+    def _draw(self, query: Query, objects: Objects, outliner: Outliner, choice: Choice, outline: Outline) -> Region:
+        """The region as this team would draw it. Without an adapter, parts change only if an insight is recalled."""
+        fit, with_parts = self.fits[choice.label], bool(query.recalled(choice.label, PART_KINDS))
+        mask = plain = outline.mask()
+        if query.adapters.redrawing(choice.label):
+            if with_parts or not mask:
+                plain = outliner.mask(as_box(objects.xyxy[choice.index]))
+            mask = mask or plain
+        elif fit.edges:
+            mask = fit.edges.redraw(outline, query.perception.grid(query.picture).patches if with_parts else None)
         mask = Mask.union(mask.shape, (piece for piece in mask.pieces() if piece.area >= _SPECK * mask.area))
         insights: list[str] = []
         for other in companions_of(objects, choice.index) if with_parts else ():
@@ -110,4 +105,4 @@ class DetectorSource:
                 if solid_parts(change, _LEAST_PART * plain.area):
                     insights += query.credit(choice.label, [kind])
         named = tuple(dict.fromkeys((*choice.insights, *insights)))
-        return Region(choice.label, mask, choice.chance, insights=named), outline
+        return Region(choice.label, mask, choice.chance, insights=named)

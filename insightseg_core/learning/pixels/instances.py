@@ -4,9 +4,8 @@ import math
 
 import cv2
 import numpy as np
-from scipy.ndimage import find_objects
-from skimage.morphology import h_maxima
-from skimage.segmentation import watershed
+import scipy
+import skimage
 
 from insightseg_core.data.arrays import Floats
 from insightseg_core.data.masks import Mask
@@ -32,10 +31,12 @@ def split(clump: Mask, typical_side: float) -> list[Mask]:
     size = max(round(width * scale), 2), max(round(height * scale), 2)
     small = cv2.resize(clump.pixels.astype(np.float32), size, interpolation=cv2.INTER_AREA)
     density = cv2.GaussianBlur(small, (0, 0), _SMOOTHING * typical_side * scale, borderType=cv2.BORDER_CONSTANT)
-    count, centres = cv2.connectedComponents(h_maxima(density, _LEAST_PEAK))
+    count, centres = cv2.connectedComponents(skimage.morphology.h_maxima(density, _LEAST_PEAK))
     if count <= 2:
         return [clump]
-    owner = cv2.resize(watershed(-density, centres), (width, height), interpolation=cv2.INTER_NEAREST)
+    owner = cv2.resize(
+        skimage.segmentation.watershed(-density, centres), (width, height), interpolation=cv2.INTER_NEAREST
+    )
     parts = (Mask.from_crop(clump.shape, clump.top, clump.left, clump.pixels & (owner == i)) for i in range(1, count))
     return [part for part in parts if part]
 
@@ -47,9 +48,9 @@ def split_at_cores(pixels: Mask, cores: Floats, least_area: float) -> list[Mask]
     peaks = ((height > _CORE) & pixels.pixels).view(np.uint8)
     _, seeds, stats, _ = cv2.connectedComponentsWithStats(peaks, connectivity=4)
     kept = np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= _LEAST_CORE * least_area) + 1
-    owner = watershed(-height, seeds * np.isin(seeds, kept), mask=pixels.pixels, connectivity=2)
+    owner = skimage.segmentation.watershed(-height, seeds * np.isin(seeds, kept), mask=pixels.pixels, connectivity=2)
     coreless = Mask.from_crop(pixels.shape, top, left, pixels.pixels & (owner == 0)).pieces()
-    spots = (spot for spot in enumerate(find_objects(owner), 1) if spot[1])
+    spots = (spot for spot in enumerate(scipy.ndimage.find_objects(owner), 1) if spot[1])
     return [
         *(Mask.from_crop(pixels.shape, top + y.start, left + x.start, owner[y, x] == i) for i, (y, x) in spots),
         *coreless,

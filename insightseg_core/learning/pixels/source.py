@@ -17,6 +17,7 @@ from insightseg_core.data.masks import Mask
 from insightseg_core.data.policy import label_key
 from insightseg_core.data.regions import Region
 from insightseg_core.learning.adapters.examples import from_canvas
+from insightseg_core.learning.adapters.finer_patches import estimate_finer
 from insightseg_core.learning.adapters.model import Head
 from insightseg_core.learning.overlaps import OverlapRule, fit_overlaps
 from insightseg_core.learning.pixels.classifier import (
@@ -82,7 +83,9 @@ class PixelSource:
             judged = Mask.union(shape, (Mask.from_box(shape, as_box(box)) for box in earlier.judged.get(label, ())))
             shapes = self.shapes[label]
             use = shapes.updated(query.adapters.use(label), query.adapters.head)
-            cores = from_canvas(maps[f"cores of {label_key(label)}"], shape) if use.division == "cores" else None
+            cores = None
+            if use.division == "cores" and (head := query.adapters.head):
+                cores = from_canvas(_head_maps(query, head)["cores"][head.index_of(label)], shape)
             for mask, split_by in shapes.cut(self._pixels(maps, label), use, cores):
                 if 2 * mask.overlap(judged) < mask.area:
                     left, top, right, bottom = mask.xyxy
@@ -102,24 +105,24 @@ class PixelSource:
 
     def _maps(self, query: Query) -> Arrays:
         perception, picture, head = query.perception, query.picture, query.adapters.head
-        shares = [query.adapters.use(label).head for label in self.shapes]
+        uses = [query.adapters.use(label) for label in self.shapes]
+        shares = [use.head for use in uses]
+        closer = all(use.closer_look for use in uses)
 
         def compute() -> Arrays:
-            patches, cores = perception.fine_patches(picture), dict[str, Floats]()
+            if head and not closer:
+                patches = estimate_finer(perception.grid(picture).patches, head.to_finer)
+            else:
+                patches = perception.fine_patches(picture)
             logits = pixel_logits(picture, patches, self.coef)
             if head and any(shares):
-                logits, cores = self._with_head(query, head, logits)
+                logits = self._with_head(query, head, patches, logits)
             target, chance = classify(logits, self._reach(picture, patches), gapless=self.gapless)
-            return {"column": target, "chance": chance, **{f"cores of {it}": cores[it] for it in cores}}
+            return {"column": target, "chance": chance}
 
-        fitted = (
-            self.coef.tobytes(),
-            self.gapless,
-            self._least_side,
-            head.digest if head and any(shares) else "",
-            shares,
-        )
-        return perception.cache.fetch(perception.key(picture, perception.names.patch_encoder, *fitted), compute)
+        fitted = self.coef.tobytes(), self.gapless, self._least_side, head.digest if head and any(shares) else ""
+        key = perception.key(picture, perception.names.patch_encoder, *fitted, shares, closer)
+        return perception.cache.fetch(key, compute)
 
     @property
     def _least_side(self) -> float:
@@ -130,20 +133,17 @@ class PixelSource:
         most = (_AREA_POOLING if self.gapless else _POOLING) * patch_side(picture, patches)
         return min(most, _POOLING_OF_SIDE * self._least_side * math.sqrt(math.prod(picture.working_shape)))
 
-    def _with_head(self, query: Query, head: Head, logits: Floats) -> tuple[Floats, dict[str, Floats]]:
-        """The logits, moved by a share of how the head differed from the classifier of its time; and the cores."""
-        from insightseg_core.learning.adapters.head import run_head  # imports torch, which takes seconds
-
-        picture, values = query.picture, log_odds(logits)
-        masks, cores = run_head(head, query.perception, picture)
-        same, patches = np.array_equal(head.linear_coef, self.coef), query.perception.fine_patches(picture)
+    def _with_head(self, query: Query, head: Head, patches: Floats, logits: Floats) -> Floats:
+        """The logits, moved by a share of how the head differed from the classifier of its time."""
+        picture, values, masks = query.picture, log_odds(logits), _head_maps(query, head)["masks"]
+        same = np.array_equal(head.linear_coef, self.coef)
         then = values.copy() if same else log_odds(pixel_logits(picture, patches, head.linear_coef))
         earlier = dict(zip(map(label_key, head.linear_labels), then, strict=True))
         for own, label in zip(values, self.shapes, strict=True):
             if share := query.adapters.use(label).head:
-                seen = from_canvas(masks[label_key(label)], picture.working_shape).clip(-SURE, SURE)
+                seen = from_canvas(masks[head.index_of(label)], picture.working_shape).clip(-SURE, SURE)
                 own += share * (seen - earlier.get(label_key(label), own))
-        return from_log_odds(values), cores
+        return from_log_odds(values)
 
     def _outlined(self, query: Query, regions: list[Region], maps: Arrays) -> tuple[Region, ...]:
         """The regions, as the segmenter draws them where it does that better."""
@@ -154,14 +154,17 @@ class PixelSource:
             for index, region in enumerate(regions)
             if self.shapes[region.label].sharpen and not adapters.use(region.label).head and index not in learned
         ]
-        masks = dict(zip(plain, perception.masks(picture, [regions[index].mask.xyxy for index in plain]), strict=True))
-        outliner = perception.outliner(picture)
+        boxes = stack(region.mask.xyxy for region in regions)
+        outliner = perception.outliner(picture, boxes[[*plain, *learned]])
+        masks = {index: it.mask() for index, it in zip(plain, outliner.outlines(boxes[plain]), strict=True)}
+        boxed = [index for index in learned if not adapters.use(regions[index].label).from_middle]
+        outlines = dict(zip(boxed, outliner.outlines(boxes[boxed], [learned[it] for it in boxed]), strict=True))
         for index, prompt in learned.items():
             mask = regions[index].mask
-            if adapters.use(regions[index].label).from_middle:
-                share, outline = 1.0, outliner.prompted_outline(None, [middle(mask)], prompt, near=mask.xyxy)
+            if index in outlines:
+                share, outline = _SEGMENTER_SHARE, outlines[index]
             else:
-                share, (outline,) = _SEGMENTER_SHARE, outliner.outlines(stack([mask.xyxy]), prompt)
+                share, outline = 1.0, outliner.prompted_outline(None, [middle(mask)], prompt, near=mask.xyxy)
             left, top, right, bottom = outline.xyxy
             sureness = np.abs(logit((maps["chance"][top:bottom, left:right] + 0.5) / 256))
             own = np.where(mask.window(outline.xyxy), sureness, -sureness)
@@ -171,6 +174,10 @@ class PixelSource:
             replace(region, mask=masks[i]) if i in masks and masks[i].iou(region.mask) >= _SAME_REGION else region
             for i, region in enumerate(regions)
         )
+
+
+def _head_maps(query: Query, head: Head) -> Arrays:
+    return query.perception.head_maps(query.picture, head.weights, head.digest)
 
 
 def _score(examples: PixelExamples, true: Flags, predicted: Flags, judged: Flags) -> HeldOut:

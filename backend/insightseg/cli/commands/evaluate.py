@@ -39,7 +39,7 @@ def evaluate(
     failures = Failures()
     dataset = read_dataset(images, annotations, failures, complete=complete, labels=labels)
     policy = dataset.policy(labels, guidelines)
-    with workbench(MEMORY_NAME, vlm, refine=refine) as bench:
+    with workbench(MEMORY_NAME, vlm, refine=refine, all_clicked=True) as bench:
         examples = distinct(evaluating.sample(dataset.examples, limit, seed), failures)
         plan = Plan(shuffles, seed, refine, unattended)
         evaluating.evaluate(bench.engine, examples, policy, plan, annotations.name, out, failures)
