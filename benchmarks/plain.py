@@ -1,10 +1,12 @@
 """The plain pipeline that InsightSeg is measured against: a detector's boxes into SAM 2.1, with no memory.
 
 `python benchmarks/plain.py IMAGES LABEL,LABEL OUT.json` writes COCO and prints the seconds that an image takes.
-The models run as transformers loads them, in float32. The first image warms them up and is not timed.
+The models run as transformers loads them, in float32, on CUDA where there is a card and
+`INSIGHTSEG_DEVICE` does not say `cpu`. The first image warms them up and is not timed.
 """
 
 import argparse
+import os
 import statistics
 import time
 from collections.abc import Sequence
@@ -22,6 +24,8 @@ from insightseg_core.data.regions import Prediction, Region
 from insightseg_core.formats.coco import write_coco
 from insightseg_core.models.catalogue import ModelNames
 from insightseg_core.models.vocabulary import classes_named, spoken
+
+DEVICE = "cuda" if os.environ.get("INSIGHTSEG_DEVICE") != "cpu" and torch.cuda.is_available() else "cpu"
 
 _MODELS = ModelNames()
 _DETECTOR_SCORE, _OPEN_DETECTOR_SCORE = 0.9, 0.1  # those of the examples on the two models' cards
@@ -44,11 +48,11 @@ class Detector:
         self._options: dict[str, Any]
         if all(classes.values()):
             self._label_of = {name: label for label, names in classes.items() for name in names}
-            self._model = transformers.pipeline("object-detection", _MODELS.detector)
+            self._model = transformers.pipeline("object-detection", _MODELS.detector, device=DEVICE)
             self._options = {"threshold": _DETECTOR_SCORE}
         else:
             self._label_of = {f"a photo of a {spoken(label)}": label for label in labels}
-            self._model = transformers.pipeline("zero-shot-object-detection", _MODELS.open_detector)
+            self._model = transformers.pipeline("zero-shot-object-detection", _MODELS.open_detector, device=DEVICE)
             self._options = {"threshold": _OPEN_DETECTOR_SCORE, "candidate_labels": list(self._label_of)}
 
     def detect(self, image: Image.Image) -> list[Detection]:
@@ -65,7 +69,7 @@ class Detector:
 
 class Segmenter:
     def __init__(self) -> None:
-        self._model = transformers.Sam2Model.from_pretrained(_MODELS.segmenter)
+        self._model = transformers.Sam2Model.from_pretrained(_MODELS.segmenter).to(DEVICE)
         self._processor = transformers.Sam2Processor.from_pretrained(_MODELS.segmenter)
 
     @torch.inference_mode()
@@ -73,9 +77,9 @@ class Segmenter:
         if not detections:
             return ()
         batch = self._processor(images=image, input_boxes=[[each.xyxy for each in detections]], return_tensors="pt")
-        logits = self._model(**batch, multimask_output=False).pred_masks
+        logits = self._model(**batch.to(DEVICE), multimask_output=False).pred_masks
         (masks,) = self._processor.post_process_masks(logits, batch["original_sizes"])
-        pairs = zip(detections, masks[:, 0].numpy(), strict=True)
+        pairs = zip(detections, masks[:, 0].cpu().numpy(), strict=True)
         return tuple(Region(each.label, Mask.from_dense(mask), each.score) for each, mask in pairs if mask.any())
 
 

@@ -6,12 +6,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import annotating, first_pass, scale, table
+from benchmarks.speed import annotating, first_pass, footprint, learning, scale, table
 from benchmarks.speed.rig import PLAIN_PIPELINE, ImageSet, Rig
 
 ROWS = {
+    "learn": learning.learn,
     "label": first_pass.label,
+    "prelabel": first_pass.prelabel,
     "predict": first_pass.predict,
+    "start": first_pass.start,
+    "evaluate": learning.evaluate,
+    "peak": footprint.peak,
+    "idle": footprint.idle,
     "prepared": annotating.prepared,
     "click": annotating.click,
     "fitting": annotating.fitting,
@@ -22,7 +28,7 @@ ROWS = {
     "batch": scale.batch,
     "tenfold": scale.tenfold,
 }
-_CHECK = "from insightseg.settings import Settings; print(Settings.load().perception().check())"
+_NAME_CARD = ("-c", "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else 'MPS')")
 
 
 def main() -> None:
@@ -34,12 +40,7 @@ def main() -> None:
         "peer", type=Path, nargs="?", default=PLAIN_PIPELINE, help="a script to use in place of plain.py"
     )
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument(
-        "--sets",
-        nargs="+",
-        default=["streets", "outfits", "everyday", "field"],
-        help="all are used for first passes, and the first for the other rows",
-    )
+    parser.add_argument("--sets", nargs="+", help="all, if left out; rows that are not for each set use the first")
     parser.add_argument("--home", type=Path, help="keeps taught memories and converted models between runs")
     parser.add_argument("--count", type=int, default=8, help="timed images for each figure (default 8)")
     parser.add_argument("--batch", type=int, default=10_000, help="images in the batch row")
@@ -51,17 +52,14 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers and scratch files are cleaned up
 
     with tempfile.TemporaryDirectory(prefix="insightseg-speed-") as scratch:
-        sets = [ImageSet(given.datasets.resolve() / name) for name in given.sets]
+        names = given.sets or sorted(path.parent.name for path in given.datasets.glob("*/teach.json"))
+        sets = [ImageSet(given.datasets.resolve() / name) for name in names]
         home = (given.home or Path(scratch, "home")).resolve()
         rig = Rig(
             sets, given.peer.resolve(), home, Path(scratch), given.count, given.batch, given.vectors, given.command
         )
-        runtime = rig.python(["-c", _CHECK])
-        rig.database_url(sets[0])
-        for images in sets[1:] if {"label", "predict"} & set(given.rows) else ():
-            rig.database_url(images)
-
-        print(f"{table.processor()}, {_cores()} cores. InsightSeg: {runtime}. Plain: transformers, float32.\n")
+        hardware = f"{table.processor()}, {_cores()} cores{f', {rig.python(_NAME_CARD)}' if rig.on_gpu else ''}"
+        print(f"{hardware}. InsightSeg: {rig.runtime[1]}. Plain: transformers, float32.\n")
         table.print_head()
         for name in given.rows:
             for row in ROWS[name](rig):

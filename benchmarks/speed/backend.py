@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import socket
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -33,15 +34,23 @@ def new_task(photo: bytes) -> Json:
 class Backend:
     """Each call gives the seconds that it took, over a new connection."""
 
-    def __init__(self, client: httpx.Client, images: ImageSet, database: Database) -> None:
-        self._client, self._database, self.memory = client, database, Memory(database, images.name)
-        self._config, self._uid = template(images.labels), f"1.{int(_CREATED.timestamp())}"
+    def __init__(
+        self, process: subprocess.Popen, client: httpx.Client, images: ImageSet, memory: Memory, project: int = 1
+    ) -> None:
+        self.process, self.memory = process, memory
+        self._client, self._images, self._database = client, images, memory.database
+        self._config, self._uid = template(images.labels), f"{project}.{int(_CREATED.timestamp())}"
         self._project = {
-            "id": 1,
+            "id": project,
             "created_at": _CREATED.isoformat(),
             "label_config": self._config,
             "expert_instruction": images.guidelines.read_text(encoding="utf-8"),
         }
+
+    def another_project(self, memory: str) -> "Backend":
+        other = Backend(self.process, self._client, self._images, Memory(self._database, memory), 1 + next(_ids))
+        other.setup()
+        return other
 
     def health(self) -> float:
         return self._call("GET", "/health")[0]
@@ -128,15 +137,14 @@ class Backend:
 @contextmanager
 def serving(rig: Rig, images: ImageSet) -> Iterator[Backend]:
     """A server with a project on the set's taught memory, its models loaded. What it learns is thrown away."""
-    rig.database_url(images)
-    url = rig.copy_database()
+    url = rig.database_url(images)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     process = rig.start(["serve", "--port", port], database_url=url)
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=100, trust_env=False)
     try:
         with client, closing(Database(url)) as database:
-            backend = Backend(client, images, database)
+            backend = Backend(process, client, images, Memory(database, images.name))
             while not _answers(backend):
                 if process.poll() is not None:
                     raise rig.failure("insightseg serve")

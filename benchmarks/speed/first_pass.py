@@ -1,22 +1,41 @@
 """The rows about a first pass on an unseen image, with a taught memory."""
 
 import io
+import time
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from statistics import mean
 
 import numpy as np
 from PIL import Image
 
 from benchmarks.speed.backend import new_task, serving
-from benchmarks.speed.rig import ImageSet, Rig, Row
+from benchmarks.speed.rig import ImageSet, Rig, Row, unseen
 from benchmarks.speed.table import faster, under
-
-UNKNOWN_CLASSES = {"field"}
-"""Sets on which the plain pipeline's open detector finds little, and so has little to mask."""
+from tests.support.label_studio import RealLabelStudio
 
 
 def label(rig: Rig) -> Iterator[Row]:
-    return _over_sets(rig, "label", rig.first_pass)
+    return _over_sets(rig, "label", lambda images: rig.first_pass(images).seconds_per_image, on_gpu=3)
+
+
+def prelabel(rig: Rig) -> Iterator[Row]:
+    """On a real Label Studio, which shares the cores."""
+    studio = RealLabelStudio(rig.folder())
+
+    def seconds(images: ImageSet) -> float:
+        batch, first, last = rig.stream(rig.photos(images))
+        project = studio.create_project(images.labels, instructions=images.guidelines.read_text(encoding="utf-8"))
+        studio.upload(project, *map(unseen, batch), name="image.jpg")
+        arguments = ["prelabel", "--project", project, "--memory", images.name]
+        rig.call(arguments, database_url=rig.database_url(images), **studio.env)
+        posted = studio.call("GET", "/api/predictions/", params={"project": project})
+        done = sorted(datetime.fromisoformat(each["created_at"]).timestamp() for each in posted)
+        return (done[last] - done[first]) / (last - first)
+
+    with studio.process:
+        studio.process.wait_until_ready()
+        yield from _over_sets(rig, "prelabel", seconds, on_gpu=3)
 
 
 def predict(rig: Rig) -> Iterator[Row]:
@@ -24,7 +43,18 @@ def predict(rig: Rig) -> Iterator[Row]:
         with serving(rig, images) as backend:
             return mean(backend.predict(new_task(photo))[0] for photo in rig.photos(images)[1:])
 
-    return _over_sets(rig, "/predict", seconds)
+    return _over_sets(rig, "/predict", seconds, on_gpu=1)
+
+
+def start(rig: Rig) -> Iterator[Row]:
+    """`label` on one image, with the models converted and the memory fitted."""
+    for images in rig.sets:
+        out, url = rig.folder(), rig.database_url(images)
+        for _ in range(2):
+            arguments, began = rig.label_arguments(images, rig.folder(rig.photos(images)[:1]), out), time.time()
+            rig.call(arguments, database_url=url)
+        seconds = (out / "out.json").stat().st_mtime - began
+        yield under(f"From the command to its first result, {images.name}", seconds, rig.plain(images), 1)
 
 
 def large(rig: Rig) -> Iterator[Row]:
@@ -40,17 +70,16 @@ def large(rig: Rig) -> Iterator[Row]:
     yield under("24 against 1 megapixel, /predict", seconds[1], seconds[0], 2)
 
 
-def _over_sets(rig: Rig, interface: str, timed: Callable[[ImageSet], float]) -> Iterator[Row]:
-    ratios = []
+def _over_sets(rig: Rig, interface: str, timed: Callable[[ImageSet], float], *, on_gpu: float) -> Iterator[Row]:
+    """`on_gpu` is the target there."""
+    ratios, (each, overall) = [], (on_gpu, on_gpu) if rig.on_gpu else (3, 5)
     for images in rig.sets:
         seconds, plain = timed(images), rig.plain(images)
-        known = images.name not in UNKNOWN_CLASSES
-        yield faster(f"First pass, {interface}, {images.name}", seconds, plain, 2 if known else 1.5)
-        if known:
-            ratios.append(plain / seconds)
+        yield faster(f"First pass, {interface}, {images.name}", seconds, plain, each)
+        ratios.append(plain / seconds)
     if len(ratios) > 1:
         name = f"First pass, {interface}, mean of {len(ratios)} sets"
-        yield Row(name, "", "", f"{mean(ratios):.1f}x", ">= 3x", mean(ratios) >= 3)
+        yield Row(name, "", "", f"{mean(ratios):.1f}x", f">= {overall}x", mean(ratios) >= overall)
 
 
 def _enlarge(photo: bytes, megapixels: int) -> bytes:

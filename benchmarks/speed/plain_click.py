@@ -8,13 +8,14 @@ import torch
 from PIL import Image
 from transformers import Sam2Model, Sam2Processor
 
+from benchmarks.plain import DEVICE
 from insightseg_core.models.catalogue import ModelNames
 
 
 @torch.inference_mode()
 def main(paths: list[str]) -> None:
     model, processor = (
-        Sam2Model.from_pretrained(ModelNames().segmenter),
+        Sam2Model.from_pretrained(ModelNames().segmenter).to(DEVICE),
         Sam2Processor.from_pretrained(ModelNames().segmenter),
     )
     seconds = []
@@ -23,7 +24,7 @@ def main(paths: list[str]) -> None:
         image = Image.open(path).convert("RGB")
         point = [image.width / 2, image.height / 2]
         inputs = processor(images=image, input_points=[[[point]]], input_labels=[[[1]]], return_tensors="pt")
-        processor.post_process_masks(model(**inputs).pred_masks, inputs["original_sizes"])
+        processor.post_process_masks(model(**inputs.to(DEVICE)).pred_masks, inputs["original_sizes"])[0].cpu()
         seconds.append(time.perf_counter() - start)
     print(statistics.mean(seconds[1:]))
 

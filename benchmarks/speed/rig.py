@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -10,12 +11,21 @@ import uuid
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import cycle, islice
 from pathlib import Path
 
 from insightseg_core.data.images import find_images
 from insightseg_core.memory.database import FILE_NAME
 
 PLAIN_PIPELINE = Path(__file__).parents[1] / "plain.py"
+
+_GPU_REPEATS = 20  # of each image: a card is through a few before its batches have filled
+_ASK_RUNTIME = """
+from insightseg.settings import Settings
+perception = Settings.load().perception()
+print(perception.runtime.images_at_once, perception.check())
+"""
 
 
 @dataclass(frozen=True)
@@ -78,21 +88,37 @@ class Rig:
     batch_size: int
     vectors: int
     command: Sequence[str]
-    results: dict[tuple[str, str], float] = field(default_factory=dict)
-    _databases: dict[str, str] = field(default_factory=dict)
+    _runs: dict[str, Run] = field(default_factory=dict)
+    _plain: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def runtime(self) -> tuple[int, str]:
+        """How many images it works on at once, and its name. Asking also converts the models."""
+        at_once, name = self.python(["-c", _ASK_RUNTIME]).split(" ", 1)
+        return int(at_once), name
+
+    @property
+    def on_gpu(self) -> bool:
+        return " on cpu" not in self.runtime[1]
+
+    def taught(self, images: ImageSet) -> Path:
+        return self.home / "taught" / images.name / FILE_NAME
+
+    def teach(self, images: ImageSet, folder: Path) -> None:
+        """Anew, from the teach images in `folder`."""
+        say(f"Learning {images.name}")
+        shutil.rmtree(self.taught(images).parent, ignore_errors=True)
+        self.taught(images).parent.mkdir(parents=True)
+        files = [folder, images.folder / "teach.json", "--guidelines", images.guidelines, "--complete"]
+        self.call(["learn", *files, "--memory", images.name], database_url=f"sqlite:///{self.taught(images)}")
+        self.taught(images).with_name("whole").touch()
 
     def database_url(self, images: ImageSet) -> str:
-        """A copy of the home's database once the set is learned, so that this run's lessons leave the home as it is."""
-        if images.name not in self._databases:
-            say(f"Learning {images.name} (quick if the home has it)")
-            teach = [images.folder / "teach", images.folder / "teach.json", "--guidelines", images.guidelines]
-            self.call(["learn", *teach, "--memory", images.name])
-            self._databases[images.name] = self.copy_database()
-        return self._databases[images.name]
-
-    def copy_database(self) -> str:
+        """A new copy of the set's taught memory, so that this run's lessons leave the home as it is."""
+        if not self.taught(images).with_name("whole").exists():
+            self.teach(images, images.folder / "teach")
         copy = self.folder() / FILE_NAME
-        with closing(sqlite3.connect(self.home / FILE_NAME)) as source, closing(sqlite3.connect(copy)) as target:
+        with closing(sqlite3.connect(self.taught(images))) as source, closing(sqlite3.connect(copy)) as target:
             source.backup(target)
         return f"sqlite:///{copy}"
 
@@ -100,7 +126,8 @@ class Rig:
         """The user's choice of models and device holds; their VLM, Redis, database and Label Studio stay out."""
         off = ("INSIGHTSEG_VLM", "INSIGHTSEG_DATABASE_URL", "INSIGHTSEG_PASSWORD", "REDIS_URL", "LABEL_STUDIO_")
         kept = {name: value for name, value in os.environ.items() if not name.startswith(off)}
-        own = {f"INSIGHTSEG_{name.upper()}": value for name, value in {"home": str(self.home), **settings}.items()}
+        settings = {"home": str(self.home), **settings}
+        own = {name if name.isupper() else f"INSIGHTSEG_{name.upper()}": value for name, value in settings.items()}
         return {**kept, **own, "PYTHONPATH": str(Path(__file__).parents[2])}
 
     def start(self, arguments: Sequence[object], command: Sequence[str] = (), **settings: str) -> subprocess.Popen:
@@ -136,25 +163,43 @@ class Rig:
         policy = ["--labels", ",".join(images.labels), "--guidelines", images.guidelines, "--memory", images.name]
         return ["label", folder, *policy, "--out", out / "out.json", "--yolo", out]
 
-    def label(self, images: ImageSet, files: Sequence[bytes]) -> Run:
-        """From when the first image's labels are on disk until the COCO file is, as the peer leaves out its first."""
-        out = self.folder()
-        peak = self.call(self.label_arguments(images, self.folder(files), out), database_url=self.database_url(images))
-        seconds = (out / "out.json").stat().st_mtime - (out / "00000.txt").stat().st_mtime
-        return Run(seconds / (len(files) - 1), peak)
+    def unseen_copy(self, folder: Path) -> Path:
+        copy = self.folder()
+        for file in find_images(folder):
+            (copy / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            (copy / file.relative_to(folder)).write_bytes(unseen(file.read_bytes()))
+        return copy
 
-    def first_pass(self, images: ImageSet) -> float:
-        if ("label", images.name) not in self.results:
-            self.results["label", images.name] = self.label(images, self.photos(images)).seconds_per_image
-        return self.results["label", images.name]
+    def stream(self, files: Sequence[bytes]) -> tuple[list[bytes], int, int]:
+        """A batch around all files but the first, and the two results between which these are timed.
+
+        Several images are under way at once, so others come before and after the timed ones.
+        """
+        timed = [*files[1:]] * (_GPU_REPEATS if self.on_gpu else 1)
+        around = list(islice(cycle(files), 2 * self.runtime[0]))
+        return [*around, *timed, *around], len(around) - 1, len(around) + len(timed) - 1
+
+    def label(self, images: ImageSet, files: Sequence[bytes]) -> Run:
+        """By when each image's labels are on disk, with its share of writing the COCO file."""
+        (batch, first, last), out = self.stream(files), self.folder()
+        arguments, url = self.label_arguments(images, self.folder(batch), out), self.database_url(images)
+        peak = self.call(arguments, database_url=url)
+        done = sorted(file.stat().st_mtime for file in out.glob("0*.txt"))
+        coco = (out / "out.json").stat().st_mtime - done[-1]
+        return Run((done[last] - done[first]) / (last - first) + coco / len(done), peak)
+
+    def first_pass(self, images: ImageSet) -> Run:
+        if images.name not in self._runs:
+            self._runs[images.name] = self.label(images, self.photos(images))
+        return self._runs[images.name]
 
     def plain(self, images: ImageSet) -> float:
         """Seconds per image of the plain pipeline, on the images that we are timed on."""
-        if ("plain", images.name) not in self.results:
+        if images.name not in self._plain:
             folder = self.folder(self.photos(images))
             arguments = [self.peer, folder, ",".join(images.labels), folder / "out.json"]
-            self.results["plain", images.name] = float(self.python(arguments))
-        return self.results["plain", images.name]
+            self._plain[images.name] = float(self.python(arguments))
+        return self._plain[images.name]
 
     def python(self, arguments: Sequence[object], **settings: str) -> str:
         """The last line that a script prints."""

@@ -22,11 +22,10 @@ _STAND_IN = (sys.executable, "-m", "tests.support.fake_cli")
 
 def recall(rig: Rig) -> Iterator[Row]:
     images = rig.sets[0]
-    rig.database_url(images)
     arguments = ["-m", "benchmarks.speed.large_memory", images.folder, rig.vectors, rig.count]
-    found = json.loads(rig.python(arguments, database_url=rig.copy_database()))
+    found = json.loads(rig.python(arguments, database_url=rig.database_url(images)))
     name = f"Recall and the vote, {found['vectors']:,} vectors"
-    yield under(name, found["seconds"], rig.first_pass(images), 0.1)
+    yield under(name, found["seconds"], rig.first_pass(images).seconds_per_image, 0.1)
     yield Row(f"  loading and fitting its {found['episodes']:,} episodes, once", duration(found["fit"]))
 
 
