@@ -49,8 +49,8 @@ def predict(rig: Rig) -> Iterator[Row]:
 def start(rig: Rig) -> Iterator[Row]:
     """`label` on one image, with the models converted and the memory fitted."""
     for images in rig.sets:
-        out, url = rig.folder(), rig.database_url(images)
-        for _ in range(2):
+        url = rig.database_url(images)
+        for out in (rig.folder(), rig.folder()):
             arguments, began = rig.label_arguments(images, rig.folder(rig.photos(images)[:1]), out), time.time()
             rig.call(arguments, database_url=url)
         seconds = (out / "out.json").stat().st_mtime - began
