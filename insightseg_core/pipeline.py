@@ -64,7 +64,7 @@ class Engine:
         self._answerer = PromptAnswerer(perception)
         self._worker, self._analyzer, self._refiner = worker, analyzer, refiner
         self._sources, self._fits = sources, Fits(perception.cache, sources)
-        self._detector_use = DetectorUse(sources)
+        self._detector_use = DetectorUse(self._fits, sources)
 
     @property
     def name(self) -> str:

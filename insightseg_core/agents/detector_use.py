@@ -8,12 +8,12 @@ from cachetools import LRUCache
 
 from insightseg_core.learning.selection import fit_sources
 from insightseg_core.learning.sources import RegionSource
-from insightseg_core.learning.training import LabelPrior, TrainingSet
+from insightseg_core.learning.training import LabelPrior
+from insightseg_core.memory.fits import Fits
 from insightseg_core.memory.memory import Memory
-from insightseg_core.memory.model import Snapshot
 
-_TRIAL = 8  # episodes: the detectors get at least so many, and a verdict stands for so many
-_KEPT = 64
+_TRIAL = 8  # episodes: the detectors get at least so many, and the question is asked again after so many
+_KEPT = 128
 
 
 class DetectorUse:
@@ -23,32 +23,31 @@ class DetectorUse:
     taken back, and every few hundred episodes.
     """
 
-    def __init__(self, sources: Sequence[type[RegionSource]]) -> None:
-        self._sources = sources
-        self._verdicts = LRUCache[tuple[object, ...], bool](_KEPT)
+    def __init__(self, fits: Fits, sources: Sequence[type[RegionSource]]) -> None:
+        self._fits, self._sources = fits, sources
+        self._answers = LRUCache[tuple[object, ...], bool](_KEPT)
         self._lock = threading.Lock()
 
     def is_needed(self, memory: Memory, encoder: str, priors: Mapping[str, LabelPrior]) -> bool:
         if not all(prior.is_unknown for prior in priors.values()):
             return True
+        if (serving := self._fits.latest(memory.name, priors)) and serving.uses_detectors:
+            return True  # or corrections of their boxes would not reach the vote
         keys = memory.keys_by_time()
         if not (judged := keys[: len(keys) // _TRIAL * _TRIAL]):
             return True
-        key = memory.name, repr(priors), len(judged), judged[-1]
         with self._lock:
-            if key not in self._verdicts:
-                snapshot = memory.snapshot()
-                self._verdicts[key] = bool(memory.outdated(encoder)) or self._is_used(snapshot, priors, set(judged))
-            return self._verdicts[key]
+            if (key := (memory.name, repr(priors), len(judged), judged[-1])) not in self._answers:
+                self._answers[key] = bool(memory.outdated(encoder)) or self._won_trial(memory, priors, set(judged))
+            return self._answers[key]
 
-    def _is_used(self, snapshot: Snapshot, priors: Mapping[str, LabelPrior], judged: set[str]) -> bool:
-        """Written rules need the evidence too: it tells them which look-alikes people have added by hand."""
+    def _won_trial(self, memory: Memory, priors: Mapping[str, LabelPrior], judged: set[str]) -> bool:
+        """Or have had none. Written rules need their evidence too: it says which look-alikes people added by hand."""
+        snapshot = memory.snapshot()
         training = snapshot.training_set(priors)
-        training = replace(training, episodes=[it for it in training.episodes if it.episode.origin.key in judged])
-        if snapshot.written_rules or any(_trials(training, label) < _TRIAL for label in priors):
+        trial = [it for it in training.episodes if it.regions.pixels_only is None and it.episode.origin.key in judged]
+        if snapshot.written_rules or any(len({*trial} & {*training.recent(label)}) < _TRIAL for label in priors):
             return True
-        return bool(fit_sources(training, others=self._sources).labels[0])
-
-
-def _trials(training: TrainingSet, label: str) -> int:
-    return sum(it.regions.pixels_only is None for it in training.recent(label))
+        if (key := (memory.name, repr(priors), hash(tuple(it.episode.digest for it in trial)))) not in self._answers:
+            self._answers[key] = fit_sources(replace(training, episodes=trial), others=self._sources).uses_detectors
+        return self._answers[key]

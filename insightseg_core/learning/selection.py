@@ -54,6 +54,10 @@ class Fit:
         assert isinstance(self.sources[0], DetectorSource)
         return self.sources[0]
 
+    @property
+    def uses_detectors(self) -> bool:
+        return bool(self.labels[0])
+
     def source(self, kind: type[_S]) -> _S | None:
         """The source of a kind, if it was tried for any label, whether or not it was chosen."""
         return next((source for source in self.sources if isinstance(source, kind)), None)

@@ -30,9 +30,7 @@ class Fits:
     def of(self, memory: str, snapshot: Snapshot | None, priors: Mapping[str, LabelPrior]) -> Fit:
         if snapshot is None or not snapshot.episodes:
             return fit_sources(TrainingSet(priors))
-        key = fits_subject(memory), repr(priors), _REVISION, *(source.__name__ for source in self._sources)
-        with self._lock:
-            fit = self._recent.get(key)
+        key, fit = self._key(memory, priors), self.latest(memory, priors)
         if fit is None or fit.digest != snapshot.digest:
             with self._fitting:
                 stored = self._cache.read(key)
@@ -43,3 +41,11 @@ class Fits:
             with self._lock:
                 self._recent[key] = fit
         return fit
+
+    def latest(self, memory: str, priors: Mapping[str, LabelPrior]) -> Fit | None:
+        """The one that this process used last, which may be out of date."""
+        with self._lock:
+            return self._recent.get(self._key(memory, priors))
+
+    def _key(self, memory: str, priors: Mapping[str, LabelPrior]) -> tuple[object, ...]:
+        return fits_subject(memory), repr(priors), _REVISION, *(source.__name__ for source in self._sources)

@@ -26,7 +26,7 @@ from insightseg_core.models.torch_runtime import exclusive, inference
 _VIEW_AREAS = (800 * 1066, 700 * 933)
 _LIFTED = (255 * np.linspace(0, 1, 256) ** 0.65).astype(np.uint8)
 _LONGEST_SIDE = 1333
-_STRIDE = 32  # of its features. With sides in whole steps of it few shapes occur, so that images can share a batch
+_STRIDE = 32  # of its features. Where images share batches, sides go in whole steps of it, so that few shapes occur
 _SAME_OBJECT = 0.55  # box IoU
 _FLOOR = 0.15  # objects scored lower are never right often enough to judge
 _MOST_OBJECTS = 100
@@ -69,10 +69,10 @@ class Detr:
     def detect(self, pixels: NDArray[np.uint8]) -> Arrays:
         network = self._runtime.network("detector", self._model)
         height, width = pixels.shape[:2]
-        views, cut = [], _SIGMOID_CUT
+        views, cut, step = [], _SIGMOID_CUT, _STRIDE if self._runtime.keeps_features else 1
         for view, area in enumerate(_VIEW_AREAS):
             scale = min(math.sqrt(area / (height * width)), _LONGEST_SIDE / max(height, width))
-            shape = network.facts["shape"] or [_STRIDE * max(round(it * scale / _STRIDE), 1) for it in (height, width)]
+            shape = network.facts["shape"] or [max(step * round(it * scale / step), _STRIDE) for it in (height, width)]
             shown = np.asarray(cv2.LUT(cv2.flip(pixels, 1), _LIFTED), np.uint8) if view % 2 else pixels
             (logits,), (boxes,) = network.run(resize(shown, (shape[0], shape[1]))[None])
             if logits.shape[1] > len(network.facts["classes"]):  # the last class means "no object"

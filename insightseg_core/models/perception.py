@@ -28,7 +28,7 @@ from insightseg_core.models.runtime import Network, Runtime
 from insightseg_core.models.segmenter import CANVAS, Sam
 from insightseg_core.models.vocabulary import classes_meant, spoken
 
-_REVISION = 5  # of what the stages compute; raising it empties the cache of them
+_REVISION = 6  # of what the stages compute; raising it empties the cache of them
 _GRID_CELLS, _FINE_CELLS = 1344, 3072
 _CROP_CONTEXT = 1.4  # times a box's side
 _KEPT_HEADS = 4  # ready to run, each in some 30 MB
@@ -130,8 +130,10 @@ class Perception:
         ]
 
     def grid(self, picture: Picture) -> PatchGrid:
-        key = self.key(picture, self.names.patch_encoder, _GRID_CELLS)
-        return PatchGrid(**self.cache.fetch(key, lambda: {it: self._layers(picture)[it] for it in ("patches", "cls")}))
+        def compute() -> Arrays:
+            return {name: values for name, values in self._layers(picture).items() if name != "early"}
+
+        return PatchGrid(**self.cache.fetch(self.key(picture, self.names.patch_encoder, _GRID_CELLS), compute))
 
     def head_inputs(self, pixels: Pixels, layers: Arrays | None = None) -> tuple[Floats, Pixels]:
         """The patches from three layers, joined; and colours at stride 2 of the canvas. Nothing is cached.

@@ -78,14 +78,14 @@ def sizes(both, monkeypatch):
 
 
 def photos():
-    """Their sizes differ, and their shapes are near enough to share a batch."""
-    shapes = {"coffee.png": (400, 600), "chelsea.png": (300, 451), "motorcycle_left.png": (492, 740)}
+    """Their sizes differ, and the models see them in one shape."""
+    shapes = {"coffee.png": (400, 600), "chelsea.png": (300, 450), "motorcycle_left.png": (492, 738)}
     return [decode_picture(encode_jpeg(resize(read_picture(PHOTOS / it).pixels, shapes[it])), it) for it in shapes]
 
 
 @pytest.mark.slow
 def test_batched_first_passes_give_the_masks_of_single_ones(both, sizes, monkeypatch):
-    monkeypatch.setattr(detectors, "_VIEW_AREAS", (400 * 533, 350 * 466))
+    monkeypatch.setattr(detectors, "_VIEW_AREAS", (384 * 576, 320 * 480))
     policy, (single, batched) = parse_policy(["Cup", "Cat", "Motorcycle"]), map(Engine, both)
     wanted = [single.predict(picture, policy).regions for picture in photos()]
     batched.warm(None, policy)

@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from insightseg_core.data.corrections import CorrectionKind
 from insightseg_core.data.episodes import Origin, Submission
+from insightseg_core.data.rules import Limits, WrittenRule
 from insightseg_core.guidelines.reading import parse_policy
+from insightseg_core.memory.steering import Steering
 from insightseg_core.pipeline import Engine
 from tests.support.fakes import GREEN, PINK, RED, fake_perception, picture, region
 
@@ -47,6 +50,12 @@ def test_they_stop_after_eight_episodes_and_come_back_when_those_are_withdrawn(e
     assert engine.perception.detector.runs + engine.perception.open_detector.runs == 16
     memory.retract("a0")
     assert runs_to_learn(engine, memory, [18]) == 2
+
+
+def test_they_keep_running_beside_a_written_rule(engine, memory):
+    Steering(memory).add(WrittenRule(CorrectionKind.FALSE, "Weed", Limits(beyond_largest=1)))
+    runs_to_learn(engine, memory, range(8))
+    assert runs_to_learn(engine, memory, [8]) == 2
 
 
 @pytest.mark.parametrize("label", ["Person", "Strawberry"], ids=["a class of its own", "an adopted class"])

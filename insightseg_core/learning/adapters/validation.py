@@ -81,7 +81,7 @@ class Validation:
                 scores, regions = yield from self._first_passes(uses | tried)
                 for label in _gaining({label: scores[label] for label in tried}, best, tried):
                     uses[label], best[label], found[label] = tried[label], scores[label], regions[label]
-        # A model is saved only if every label can do without it, so a saving is taken for all or for none.
+        # Time is saved only if every label can do without a model, so a saving is taken for all or for none.
         for saving in _SAVINGS if all(map(has_head, labels)) else ():
             if (tried := {label: replace(use, **saving) for label, use in uses.items()}) != uses:
                 regions = (yield from self._first_passes(tried))[1]

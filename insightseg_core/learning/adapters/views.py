@@ -23,8 +23,8 @@ PATCH_LEVELS = 127
 _CORE_DEPTH = 0.5  # a core is where an object is at least this share of its greatest depth from its edge
 _ONE_SIDED = 0.6  # the share of a label's regions on one side of the middle, less that on the other
 _SPOTS = 16  # on each region
-_LOG_ZOOM, _DEGREES, _SHIFT = (-0.25, 0.25), 20, 0.05
-_LOG_GAMMA, _LOG_GAIN, _LOG_TINT = 0.05, 0.05, 0.02  # standard deviations
+_LOG_ZOOM, _DEGREES, _SHIFT = (-0.15, 0.45), 20, 0.05
+_LOG_GAMMA, _LOG_GAIN, _LOG_TINT = 0.2, 0.1, 0.04  # standard deviations
 
 
 @dataclass(frozen=True, eq=False)

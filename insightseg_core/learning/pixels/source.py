@@ -107,7 +107,7 @@ class PixelSource:
         perception, picture, head = query.perception, query.picture, query.adapters.head
         uses = [query.adapters.use(label) for label in self.shapes]
         shares = [use.head for use in uses]
-        closer = all(use.closer_look for use in uses)
+        closer = any(use.closer_look for use in uses)
 
         def compute() -> Arrays:
             if head and not closer:
