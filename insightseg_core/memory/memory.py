@@ -31,7 +31,8 @@ TOTAL_REVISION = select(func.sum(schema.memories.c.revision)).scalar_subquery()
 def revisions(database: Database) -> dict[str, int]:
     """By each memory's name, a number that rises with every write to it."""
     with database.read() as connection:
-        return dict(connection.execute(select(schema.memories.c.name, schema.memories.c.revision)).tuples().all())
+        rows = connection.execute(select(schema.memories.c.name, schema.memories.c.revision))
+        return {row.name: row.revision for row in rows}
 
 
 def list_memories(database: Database) -> list[str]:

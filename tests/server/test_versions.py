@@ -1,7 +1,7 @@
 import time
 from types import SimpleNamespace
 
-from insightseg.service import projects
+from insightseg.service import projects, upkeep
 from insightseg_core.memory.steering import Steering
 from insightseg_core.pipeline import Engine
 from tests.server.messages import CONFIG, WANTED, Project, drawn, task
@@ -43,7 +43,8 @@ def test_lessons_in_quick_succession_move_it_once_and_the_last_is_not_forgotten(
     second = backend.version(PROJECT)
     backend.send(correction(2), correction(3))
     assert backend.version(PROJECT) == second != first
-    monkeypatch.setattr(projects, "time", SimpleNamespace(time=lambda: time.time() + 3600))
+    for module in (projects, upkeep):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: time.time() + 3600))
     eventually(lambda: backend.version(PROJECT) != second)
 
 
