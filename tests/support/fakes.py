@@ -9,6 +9,7 @@ taught) and blind to GREEN ones. So deleting PINK teaches a suppression, and lab
 import io
 import re
 import zlib
+from dataclasses import astuple
 
 import cv2
 import numpy as np
@@ -20,6 +21,7 @@ from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region
 from insightseg_core.models.cache import Cache
 from insightseg_core.models.catalogue import ModelNames
+from insightseg_core.models.openvino_runtime import OpenVino
 from insightseg_core.models.perception import Perception
 from insightseg_core.models.segmenter import CANVAS
 from insightseg_core.models.torch_runtime import Torch
@@ -157,10 +159,13 @@ def fake_engine(folder, **agents):
 
 
 def real_home(folder):
-    """A new INSIGHTSEG_HOME that shares the models already converted by other tests."""
+    """A new INSIGHTSEG_HOME that shares the converted models with other tests, so that no request waits for those."""
     home = folder / "real-home"
     home.mkdir(parents=True, exist_ok=True)
     (CACHE / "models").mkdir(parents=True, exist_ok=True)
     if not (home / "models").exists():
         (home / "models").symlink_to(CACHE / "models")
+    runtime, kinds = OpenVino(home / "models"), ("detector", "open-image", "sam-encoder", "patches", "text")
+    for kind, model in zip(kinds, astuple(ModelNames()), strict=True):
+        runtime.network(kind, model)
     return home
