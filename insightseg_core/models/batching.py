@@ -15,7 +15,7 @@ from insightseg_core.models.runtime import Tensors
 Forward = Callable[[Sequence[Tensors]], list[Tensors]]
 """Runs calls whose inputs differ only in the length of their first axis, as one."""
 
-_MOST_VALUES = 2**25  # in a batch's inputs: eight of the segmenter's canvases, which a card of 8 GB can encode at once
+_MOST_VALUES = 2**25  # in a batch's inputs: about ten of the segmenter's canvases
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,16 +68,14 @@ class Batcher:
 def _run(batch: Sequence[_Call]) -> None:
     """A batch that fails, as for want of memory, is halved. So an error reaches only the call that caused it."""
     try:
-        results = batch[0].forward([call.inputs for call in batch])
+        for call, outputs in zip(batch, batch[0].forward([call.inputs for call in batch]), strict=True):
+            call.outputs.set_result(outputs)
     except Exception as error:
         if len(batch) == 1:
-            return batch[0].outputs.set_exception(error)
-    else:
-        for call, outputs in zip(batch, results, strict=True):
-            call.outputs.set_result(outputs)
-        return None
-    _run(batch[: len(batch) // 2])
-    return _run(batch[len(batch) // 2 :])
+            batch[0].outputs.set_exception(error)
+    if not batch[0].outputs.done():  # outside the handler, whose traceback holds the failed batch's memory
+        _run(batch[: len(batch) // 2])
+        _run(batch[len(batch) // 2 :])
 
 
 def _values(call: _Call) -> int:

@@ -31,7 +31,7 @@ from insightseg_core.models.vocabulary import classes_meant, spoken
 _REVISION = 6  # of what the stages compute; raising it empties the cache of them
 _GRID_CELLS, _FINE_CELLS = 1344, 3072
 _CROP_CONTEXT = 1.4  # times a box's side
-_KEPT_HEADS = 4  # ready to run, each in some 30 MB
+_KEPT_HEADS = 4  # ready to run
 _CONTRAST = 32  # levels to a standard deviation
 _GREY = 116  # ImageNet's mean
 

@@ -13,10 +13,10 @@ from insightseg_core.data.masks import Mask
 from insightseg_core.data.regions import Region
 from insightseg_core.guidelines.reading import parse_policy
 from insightseg_core.learning.adapters import fitting
+from insightseg_core.learning.adapters.augmentation import augmented, mirrorable
 from insightseg_core.learning.adapters.examples import Example
 from insightseg_core.learning.adapters.model import Use
 from insightseg_core.learning.adapters.prompting import with_first_pass
-from insightseg_core.learning.adapters.views import mirrorable, views_of
 from insightseg_core.learning.pixels.instances import split_at_cores
 from insightseg_core.learning.pixels.shapes import Shapes
 from insightseg_core.memory import schema
@@ -255,7 +255,7 @@ def test_a_correction_changes_the_next_prediction_although_the_head_disagrees(en
 
 def test_a_moved_view_keeps_its_masks_and_spots_on_the_object(engine):
     example = Example(picture((GREEN, RIGHT)), [region("Weed", RIGHT)], [], ["Weed"], np.ones((256, 256), np.float32))
-    views = list(views_of(engine.perception, example, ["Weed"], 6, np.ones(2, bool), np.random.default_rng(0)))
+    views = list(augmented(engine.perception, example, ["Weed"], 6, np.ones(2, bool), np.random.default_rng(0)))
     left = replace(example, regions=[region("Weed", (8, 24, 40, 60))])
     assert [mirrorable(it, ["Weed"]).tolist() for it in ([example] * 2, [example, left])] == [
         [False, True],

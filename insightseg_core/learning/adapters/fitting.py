@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from insightseg_core.learning.adapters.augmentation import View, augmented, mirrorable
 from insightseg_core.learning.adapters.examples import CanvasFeatures, Example
 from insightseg_core.learning.adapters.finer_patches import fit_finer
 from insightseg_core.learning.adapters.head import HeadTrainer
 from insightseg_core.learning.adapters.model import Adapters, Head
 from insightseg_core.learning.adapters.prompts import PromptTrainer
 from insightseg_core.learning.adapters.validation import Steps, Validation
-from insightseg_core.learning.adapters.views import View, mirrorable, views_of
 from insightseg_core.learning.pixels.source import PixelSource
 from insightseg_core.learning.selection import Fit, fit_sources
 from insightseg_core.learning.sources import Query
@@ -56,7 +56,7 @@ def fit_adapters(
         yield
     perception.runtime.release("sam-encoder")
     for example in everything:
-        for view in views_of(perception, example, by_pixels, max(each, 1), mirrors, rng) if by_pixels else ():
+        for view in augmented(perception, example, by_pixels, max(each, 1), mirrors, rng) if by_pixels else ():
             for_head[example].append(view)
             yield
     device, decoder = perception.runtime.device, perception.segmenter.trainable()

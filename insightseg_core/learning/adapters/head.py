@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from insightseg_core.data.arrays import Arrays, Floats
+from insightseg_core.learning.adapters.augmentation import PATCH_LEVELS, View
 from insightseg_core.learning.adapters.descent import Descent, mask_loss, quick_arithmetic
 from insightseg_core.learning.adapters.examples import CELLS
-from insightseg_core.learning.adapters.views import PATCH_LEVELS, View
 from insightseg_core.models import head_network
 from insightseg_core.models.runtime import Runtime
 

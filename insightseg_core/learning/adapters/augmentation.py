@@ -52,7 +52,7 @@ def mirrorable(examples: Sequence[Example], labels: Sequence[str]) -> Flags:
     return allowed
 
 
-def views_of(
+def augmented(
     perception: Perception,
     example: Example,
     labels: Sequence[str],
